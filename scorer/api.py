@@ -1,0 +1,127 @@
+"""The request and reply of /v1/score, shared by the service and the client."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from scorer.errors import ErrorReply
+
+TokenId = Annotated[int, Meta(ge=0)]
+
+
+class ContentPart(Struct, omit_defaults=True):
+    """One part of a message's content. Only parts of type `text` are accepted."""
+
+    type: str
+    text: str | None = None
+
+
+class FunctionCall(Struct):
+    name: str
+    arguments: str
+
+
+class ToolCall(Struct):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
+class Message(Struct, omit_defaults=True):
+    """An OpenAI chat message. Other fields, which clients echo from replies, are ignored."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[ContentPart] | None = None
+    name: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    reasoning_content: str | None = None
+
+
+class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A prompt or messages, and the candidates that might follow."""
+
+    prompt: str | None = None
+    messages: list[Message] | None = None
+    candidates: list[str] | dict[str, str | list[str]] | None = None
+    mode: Literal["sequence", "first_token"] = "sequence"
+    separator: str | None = None
+    eos: bool = False
+    normalize: Literal["none", "tokens", "chars"] = "none"
+    temperature: Annotated[float, Meta(gt=0)] = 1.0
+    top_logprobs: Annotated[int, Meta(ge=0, le=128)] = 0
+    logprob_token_ids: Annotated[list[TokenId], Meta(max_length=1024)] | None = None
+    model: str | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+
+class BatchRequest(ScoreRequest, kw_only=True):
+    """Score requests in `items`. Any other field is a default for them."""
+
+    # Left unchecked here so that one bad item does not fail its neighbours.
+    items: list[Any]
+
+
+class TokenLogprob(Struct):
+    id: int
+    token: str
+    logprob: float
+
+
+class CandidateScore(Struct):
+    candidate: str
+    probability: float
+    logprob: float
+    first_token_logprob: float
+    is_greedy: bool
+    tokens: list[TokenLogprob]
+
+
+class Usage(Struct):
+    prompt_tokens: int
+    candidate_tokens: int
+    computed_tokens: int
+    cached_tokens: int
+
+
+class Notice(Struct):
+    """A warning: the numbers are right, but may not mean what was intended."""
+
+    code: str
+    message: str
+
+
+class Score(Struct, omit_defaults=True, kw_only=True):
+    """The probability of each candidate, and how it came about."""
+
+    id: str
+    object: Literal["score"]
+    model: str
+    choice: str
+    probabilities: dict[str, float]
+    candidate_mass: float
+    separator: str
+    candidates: list[CandidateScore]
+    top_logprobs: list[TokenLogprob] | None = None
+    token_id_logprobs: list[float] | None = None
+    usage: Usage
+    warnings: list[Notice]
+
+
+class BatchReply(Struct):
+    """A score or an error for each item, in order."""
+
+    object: Literal["list"]
+    data: list[
+        Annotated[
+            Any,
+            Meta(
+                extra_json_schema={
+                    "anyOf": [
+                        {"$ref": f"#/components/schemas/{kind.__name__}"}
+                        for kind in (Score, ErrorReply)
+                    ]
+                }
+            ),
+        ]
+    ]

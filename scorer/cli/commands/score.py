@@ -1,0 +1,64 @@
+"""scorer score"""
+
+from contextlib import closing
+
+import click
+import msgspec
+
+from scorer.api import Score
+from scorer.cli.target import reach, target_options
+from scorer.client import Client
+from scorer.errors import quoted
+
+_BAR = 30
+
+
+@click.command()
+@click.argument("prompt")
+@click.argument("candidates", nargs=-1, required=True)
+@click.option("--chat", is_flag=True, help="Send PROMPT as a user's message, not as raw text.")
+@click.option("--separator", help="Text between the prompt and each candidate. Default: automatic.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole reply as JSON.")
+@target_options
+def command(
+    prompt: str,
+    candidates: tuple[str, ...],
+    chat: bool,
+    separator: str | None,
+    as_json: bool,
+    url: str | None,
+    model: str | None,
+    api_key: str | None,
+) -> None:
+    """Score candidates after one prompt.
+
+    Example: scorer score "The capital of France is" Paris London "New York"
+    """
+    with (
+        reach(url, model, api_key) as address,
+        closing(Client(address.url, api_key=address.api_key)) as client,
+    ):
+        score = client.score(
+            prompt=None if chat else prompt,
+            messages=[{"role": "user", "content": prompt}] if chat else None,
+            candidates=list(candidates),
+            separator=separator,
+        )
+    if as_json:
+        click.echo(msgspec.json.encode(score))
+        return
+    click.echo(_table(score))
+    for warning in score.warnings:
+        click.echo(f"Warning: {warning.message}", err=True)
+
+
+def _table(score: Score) -> str:
+    rows = [f"{'probability':>11}  {'logprob':>8}  {'':{_BAR}}  candidate"]
+    for entry in score.candidates:
+        name = entry.candidate
+        if not name.isprintable() or name != name.strip():
+            name = quoted(name)
+        bar = "█" * round(entry.probability * _BAR)
+        rows.append(f"{entry.probability:11.2%}  {entry.logprob:8.3f}  {bar:·<{_BAR}}  {name}")
+    rows.append(f"The candidates hold {score.candidate_mass:.1%} of the model's probability.")
+    return "\n".join(rows)

@@ -1,0 +1,44 @@
+"""Keeps score reads from spoiling their neighbours' logprobs in vLLM's V1 sampler.
+
+When one request of a step sets `logprob_token_ids`, that sampler replaces the top-k of all the
+others with padding (https://github.com/vllm-project/vllm/pull/51789).
+"""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+
+def fix_sampler(runner: Any) -> None:
+    sampler = getattr(runner, "sampler", None)
+    if not hasattr(sampler, "gather_specific_token_logprobs"):
+        return  # The V2 runner has another sampler, without the fault.
+    original = runner.sampler.forward
+
+    def forward(logits: Any, sampling_metadata: Any, **options: Any) -> Any:
+        wanted = sampling_metadata.logprob_token_ids
+        if not wanted or sampling_metadata.max_num_logprobs is None:
+            return original(logits, sampling_metadata, **options)
+        logprobs = runner.sampler.compute_logprobs(logits)  # Before sampling changes the logits.
+        output = original(
+            logits, dataclasses.replace(sampling_metadata, logprob_token_ids=None), **options
+        )
+        sampled = output.sampled_token_ids[:, 0].long()
+        named = runner.sampler.gather_specific_token_logprobs(logprobs, wanted, sampled)
+        top = output.logprobs_tensors
+        rows = list(wanted)
+        output.logprobs_tensors = top._replace(
+            logprob_token_ids=_with_rows(top.logprob_token_ids, named.logprob_token_ids, rows, 0),
+            logprobs=_with_rows(top.logprobs, named.logprobs, rows, -torch.inf),
+        )
+        return output
+
+    runner.sampler.forward = forward
+
+
+def _with_rows(base: Any, other: Any, rows: list[int], filler: float) -> Any:
+    merged = pad(base, (0, max(other.shape[1] - base.shape[1], 0)), value=filler)
+    merged[rows, : other.shape[1]] = other[rows]
+    return merged

@@ -1,0 +1,128 @@
+"""Packs waiting queries into passes, one pass in flight at a time."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from scorer.engine.interface import Query, Reading
+from scorer.engine.tree.job import Job, slots_needed
+from scorer.engine.tree.messages import Pass, RowResult
+from scorer.engine.tree.store import PrefixStore
+from scorer.trace import current_trace
+
+RunPass = Callable[[Pass], Awaitable[list[RowResult]]]
+
+
+@dataclass(eq=False)
+class _Lane:
+    """A share of the store. Queries enter in order of arrival while their slots fit."""
+
+    room: int
+    waiting: deque["_Ticket"] = field(default_factory=deque)
+
+
+@dataclass(eq=False)
+class _Ticket:
+    query: Query
+    lane: _Lane
+    slots: int
+    result: asyncio.Future[Reading] = field(default_factory=asyncio.Future)
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class TreeScheduler:
+    def __init__(self, run_pass: RunPass, capacity: int, pass_tokens: int) -> None:
+        self._run_pass = run_pass
+        self._pass_tokens = pass_tokens
+        self.store = PrefixStore(capacity)
+        # Short queries have a lane of their own, so that long ones cannot keep them out.
+        held_between_passes = capacity - pass_tokens
+        self._short = _Lane(held_between_passes // 3)
+        self._long = _Lane(held_between_passes - self._short.room)
+        self._short_limit = min(pass_tokens, self._short.room)
+        self.max_slots = self._long.room
+        self._running: dict[_Ticket, Job] = {}
+        self._pump: asyncio.Task[None] | None = None
+
+    def fits(self, query: Query) -> bool:
+        return slots_needed(query) <= self.max_slots
+
+    async def read(self, query: Query) -> Reading:
+        slots = slots_needed(query)
+        ticket = _Ticket(query, self._short if slots <= self._short_limit else self._long, slots)
+        ticket.lane.waiting.append(ticket)
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._run(), context=contextvars.Context())
+        trace = current_trace()
+        try:
+            with trace.stage("queue"):
+                await ticket.started.wait()
+            with trace.stage("engine"):
+                return await ticket.result
+        finally:
+            ticket.result.cancel()
+
+    async def _run(self) -> None:
+        while self._admit():
+            try:
+                batch, tickets = self._pack()
+                results = await self._run_pass(batch)
+                for ticket in tickets:
+                    job = self._running[ticket]
+                    if job.absorb(results) and not ticket.result.done():
+                        ticket.result.set_result(job.reading)
+            except Exception as error:
+                self._fail_running(error)
+            # Let finished requests reply before the next pass takes the cores.
+            await asyncio.sleep(0)
+
+    def _admit(self) -> bool:
+        for ticket in [ticket for ticket in self._running if ticket.result.done()]:
+            self._running.pop(ticket).release()
+            ticket.lane.room += ticket.slots
+        for lane in (self._short, self._long):
+            while lane.waiting and (
+                lane.waiting[0].result.done() or lane.waiting[0].slots <= lane.room
+            ):
+                ticket = lane.waiting.popleft()
+                if not ticket.result.done():
+                    lane.room -= ticket.slots
+                    self._running[ticket] = Job(ticket.query, self.store)
+        return bool(self._running)
+
+    def _pack(self) -> tuple[Pass, list[_Ticket]]:
+        """Queries that can finish go first, the smallest leading. The oldest always advances."""
+        batch = Pass()
+        packed: list[_Ticket] = []
+
+        def pack(ticket: _Ticket, room: int) -> None:
+            self._running[ticket].lay_out(batch, room)
+            packed.append(ticket)
+            ticket.started.set()
+
+        oldest = next(iter(self._running))
+        share = self._pass_tokens // 4
+        # Sizes are compared coarsely, so that queries of one kind keep their order.
+        for ticket, job in sorted(
+            self._running.items(), key=lambda item: item[1].remaining().bit_length()
+        ):
+            reserved = 0 if ticket is oldest or oldest in packed else share
+            room = self._pass_tokens - len(batch.tokens) - reserved
+            if job.remaining() <= room:
+                pack(ticket, room)
+        if oldest not in packed:
+            # Filling the pass up would only delay the queries that finish in it.
+            pack(oldest, share if packed else self._pass_tokens)
+        return batch, packed
+
+    def _fail_running(self, error: Exception) -> None:
+        for ticket in self._running:
+            ticket.lane.room += ticket.slots
+            ticket.started.set()
+            if not ticket.result.done():
+                ticket.result.set_exception(error)
+        self._running.clear()
+        # The failed pass may have left any of its slots unwritten.
+        self.store = PrefixStore(self.store.capacity)

@@ -1,0 +1,67 @@
+"""Every failure that a user can be told about, with its HTTP status."""
+
+import json
+
+from msgspec import Struct
+
+
+class ErrorDetail(Struct):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorReply(Struct):
+    error: ErrorDetail
+
+
+class ScorerError(Exception):
+    """A failure whose message is written for the user.
+
+    `status` is the HTTP status, `param` the request field at fault and `code` a stable name
+    for the cause.
+    """
+
+    status = 500
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.code = code
+        if status is not None:
+            self.status = status
+
+    def reply(self) -> ErrorReply:
+        kind = _TYPES.get(self.status) or (
+            "invalid_request_error" if self.status < 500 else "server_error"
+        )
+        return ErrorReply(ErrorDetail(self.message, kind, self.param, self.code))
+
+
+class InvalidRequest(ScorerError):
+    status = 400
+
+
+class Overloaded(ScorerError):
+    status = 429
+
+
+class Unavailable(ScorerError):
+    status = 503
+
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def quoted(value: str, limit: int = 60) -> str:
+    """A user's text as it appears in a message: quoted, on one line, and short."""
+    return json.dumps(value[:limit], ensure_ascii=False) + ("..." if len(value) > limit else "")

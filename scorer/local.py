@@ -1,0 +1,82 @@
+"""A private service for one command, so that `--model` takes the same path as `--url`."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from scorer.errors import Unavailable
+from scorer.lifeline import owner_environment
+
+_STOP_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    api_key: str | None
+
+
+@contextmanager
+def local_service(
+    model: str,
+    flags: Sequence[str] = (),
+    *,
+    progress: Callable[[str], None],
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Address]:
+    """Runs `scorer serve` on a free loopback port, behind a key that only this process has."""
+    key = secrets.token_hex(16)
+    command = [sys.executable, "-m", "scorer", "serve", f"--model={model}", *flags]
+    command += ["--host=127.0.0.1", "--port=0", "--json-logs", "--drain-timeout=1"]
+    with subprocess.Popen(
+        command,
+        env={**os.environ, **(environment or {}), **owner_environment(), "SCORER_API_KEY": key},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,  # Ctrl-C goes to the command, which then stops the service.
+    ) as process:
+        try:
+            assert process.stdout is not None
+            url = _await_ready(process.stdout, progress)
+            threading.Thread(
+                target=_discard, args=(os.dup(process.stdout.fileno()),), daemon=True
+            ).start()
+            yield Address(url, key)
+        finally:
+            process.terminate()
+            try:
+                process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def _await_ready(lines: Iterator[str], progress: Callable[[str], None]) -> str:
+    complaints = []
+    for line in lines:
+        if not line.startswith('{"time"'):
+            complaints.append(line.removeprefix("Error: "))
+            continue
+        message = json.loads(line)["message"]
+        if ready := re.match(r"Ready at (\S+)", message):
+            return ready[1]
+        progress(message)
+    raise Unavailable(
+        "".join(complaints[-20:]).strip() or "The model's service ended while starting."
+    )
+
+
+def _discard(descriptor: int) -> None:
+    """The service would block once its log filled the pipe."""
+    while os.read(descriptor, 2**16):
+        pass
+    os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Text to tokens to logprobs to probabilities. No I/O and no torch."""

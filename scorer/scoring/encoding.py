@@ -1,0 +1,184 @@
+"""A request's texts as token ids, checked against every limit before the engine sees them."""
+
+from dataclasses import dataclass
+
+from scorer.api import Notice, ScoreRequest
+from scorer.engine.interface import Engine, Query
+from scorer.engine.trie import Tokens, Trie
+from scorer.errors import InvalidRequest, quoted
+from scorer.scoring.join import join
+from scorer.scoring.labels import invalid_candidates, read_labels
+from scorer.scoring.probabilities import nearest_prefixes
+from scorer.scoring.prompt import AMBIGUOUS, Prompt, automatic_separator
+from scorer.scoring.template import ChatTemplate, message_text
+from scorer.scoring.tokenizer import Tokenizer
+from scorer.settings import Settings
+
+
+@dataclass(frozen=True)
+class Encoded:
+    query: Query
+    spellings: dict[str, list[str]]
+    sequences: dict[str, list[Tokens]]  # Each label's distinct token sequences.
+    separator: str
+    warnings: list[Notice]
+
+
+class Encoder:
+    def __init__(self, tokenizer: Tokenizer, engine: Engine, settings: Settings) -> None:
+        self.tokenizer = tokenizer
+        self.template = ChatTemplate(tokenizer)
+        self._engine = engine
+        self._settings = settings
+
+    def encode(self, request: ScoreRequest, prompt: Prompt | None = None) -> Encoded:
+        spellings, warnings = read_labels(request, self._settings.max_candidates)
+        self.check_token_ids(request.logprob_token_ids or [], "logprob_token_ids")
+        prompt = prompt or self._prompt(request)
+        texts = list(dict.fromkeys(text for group in spellings.values() for text in group))
+        separator = request.separator
+        if separator is None and (separator := automatic_separator(prompt.ending, texts)) is None:
+            separator = ""
+            warnings.append(AMBIGUOUS)
+        context, tokens = self._join(prompt, separator, texts, warnings)
+
+        if request.mode == "first_token":
+            tokens = {text: first_token(self.tokenizer, ids) for text, ids in tokens.items()}
+        elif request.eos:
+            end = self.template.end_of_turn_id if prompt.is_chat else self.tokenizer.eos_id
+            if end is None:
+                raise InvalidRequest("`eos` is set, but this model has no such token.", param="eos")
+            tokens = {text: (*ids, end) for text, ids in tokens.items()}
+        sequences = {
+            label: list(dict.fromkeys(tokens[text] for text in group))
+            for label, group in spellings.items()
+        }
+        self._check_distinct(sequences, request.mode)
+        self._check_sizes(context, list(tokens.values()), prompt.param)
+        sequences = _without_redundant(sequences)
+        trie = Trie(ids for group in sequences.values() for ids in group)
+        query = Query(context, trie, request.top_logprobs, request.logprob_token_ids or ())
+        return Encoded(query, spellings, sequences, separator, warnings)
+
+    def _prompt(self, request: ScoreRequest) -> Prompt:
+        if request.messages is not None and request.prompt is None:
+            texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(request.messages))
+            self.refuse_if_far_too_long("".join(texts), "messages")
+            return self.template.render(request.messages, request.chat_template_kwargs)
+        if request.prompt is None or request.messages is not None:
+            raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
+        if request.chat_template_kwargs:
+            raise InvalidRequest(
+                "`chat_template_kwargs` has no meaning with a raw `prompt`.",
+                param="chat_template_kwargs",
+            )
+        return Prompt(self.tokenizer.activate(request.prompt), ending=request.prompt)
+
+    def _join(
+        self, prompt: Prompt, separator: str, texts: list[str], warnings: list[Notice]
+    ) -> tuple[list[int], dict[str, Tokens]]:
+        tokenizer, limit = self.tokenizer, self._settings.max_candidate_tokens
+        self.refuse_if_far_too_long(prompt.text, prompt.param)
+        encoding = tokenizer.encode_with_offsets(prompt.text)
+        # Checked before the endings are built, since the separator is repeated in each.
+        if tokenizer.surely_exceeds(separator, limit // len(texts) + 1):
+            raise self._too_many_tokens(f"over {limit:,}")
+        endings = [separator + text for text in texts]
+        if tokenizer.surely_exceeds("".join(endings), limit + len(texts)):
+            raise self._too_many_tokens(f"over {limit:,}")
+        joined = join(tokenizer, prompt.text, encoding, endings)
+        for text, ids in zip(texts, joined.candidates, strict=True):
+            if not ids or ids == tuple(joined.rescored):
+                raise invalid_candidates(f"The candidate {quoted(text)} encodes to no tokens.")
+        if (tail := tokenizer.show(joined.rescored)).strip():
+            warnings.append(
+                Notice(
+                    "prompt_tail_rescored",
+                    "A token spans the join, so every logprob includes the prompt's last part, "
+                    f"{quoted(tail)}.",
+                )
+            )
+        context = joined.context if prompt.is_chat else tokenizer.with_bos(joined.context)
+        return context or tokenizer.empty_context(), dict(
+            zip(texts, joined.candidates, strict=True)
+        )
+
+    def _check_distinct(self, sequences: dict[str, list[Tokens]], mode: str) -> None:
+        owners: dict[Tokens, list[str]] = {}
+        for label, group in sequences.items():
+            for ids in group:
+                owners.setdefault(ids, []).append(label)
+        for ids, labels in owners.items():
+            if len(labels) > 1:
+                names, shown = ", ".join(map(quoted, labels[:20])), quoted(self.tokenizer.show(ids))
+                if mode == "first_token":
+                    message = f'{names} share their first token, {shown}. Use `mode` "sequence".'
+                else:
+                    message = f"{names} have the same tokens, {shown}."
+                raise invalid_candidates(f"The candidates {message}", "indistinct_candidates")
+
+    def _check_sizes(self, context: list[int], candidates: list[Tokens], param: str) -> None:
+        if (total := sum(map(len, candidates))) > self._settings.max_candidate_tokens:
+            raise self._too_many_tokens(f"{total:,}")
+        longest, limit = max(map(len, candidates)), self._engine.max_model_len
+        if len(context) + longest > limit:
+            raise InvalidRequest(
+                f"`{param}` has {len(context)} tokens and the longest candidate {longest}, "
+                f"{len(context) + longest} in all; the model's limit is {limit}.",
+                param=param,
+                code="context_length_exceeded",
+            )
+        # A tokenizer can have added tokens that the model has no embedding for.
+        self.check_token_ids(context, param)
+        self.check_token_ids([max(map(max, candidates))], "candidates")
+
+    def _too_many_tokens(self, count: str) -> InvalidRequest:
+        limit = self._settings.max_candidate_tokens
+        return invalid_candidates(
+            f"`candidates` has {count} tokens in all; the limit is {limit:,} "
+            "(--max-candidate-tokens).",
+            "too_many_candidate_tokens",
+        )
+
+    def refuse_if_far_too_long(self, text: str, param: str) -> None:
+        limit = self._engine.max_model_len
+        if self.tokenizer.surely_exceeds(text, limit):
+            raise InvalidRequest(
+                f"`{param}` has about {len(text):,} characters, which is more than the model's "
+                f"limit of {limit} tokens.",
+                param=param,
+                code="context_length_exceeded",
+            )
+
+    def check_token_ids(self, ids: list[int], param: str) -> None:
+        size = self._engine.vocab_size
+        for token in (min(ids, default=0), max(ids, default=0)):
+            if not 0 <= token < size:
+                raise InvalidRequest(
+                    f"`{param}` has the token id {token}; this model's ids run from 0 to "
+                    f"{size - 1}.",
+                    param=param,
+                    code="invalid_token_id",
+                )
+
+
+def first_token(tokenizer: Tokenizer, ids: Tokens) -> Tokens:
+    """Runs through the first token that is not whitespace: some tokenizers split " 1" in two."""
+    for index, token in enumerate(ids):
+        if tokenizer.show([token]).strip():
+            return ids[: index + 1]
+    return ids
+
+
+def _without_redundant(sequences: dict[str, list[Tokens]]) -> dict[str, list[Tokens]]:
+    """A spelling that extends its own label's adds nothing, unless another label's lies between."""
+    if all(len(group) == 1 for group in sequences.values()):
+        return sequences
+    owners: dict[Tokens | None, str] = {
+        ids: label for label, group in sequences.items() for ids in group
+    }
+    nearest = nearest_prefixes(ids for ids in owners if ids)
+    return {
+        label: [ids for ids in group if owners.get(nearest[ids]) != label]
+        for label, group in sequences.items()
+    }

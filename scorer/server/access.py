@@ -1,0 +1,92 @@
+"""Who may call: API keys, and keeping web pages away from a keyless service."""
+
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from scorer.errors import ScorerError, quoted
+from scorer.settings import Settings
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._digests = [_digest(key.encode()) for key in _keys(settings)]
+        self._origins = settings.cors_origin
+        self._hosts = {host.lower() for host in settings.allowed_host}
+        self.on_loopback = _is_loopback(settings.host)
+        self.keyless = not self._digests
+
+    def check(self, headers: Mapping[str, str]) -> None:
+        if self.keyless:
+            self._check_browser(headers)
+            return
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        offered = _digest(key.strip().encode("latin-1"))
+        matches = [hmac.compare_digest(offered, digest) for digest in self._digests]
+        if scheme.lower() != "bearer" or not any(matches):
+            raise ScorerError(
+                "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`.",
+                code="invalid_api_key",
+                status=401,
+            )
+
+    def _check_browser(self, headers: Mapping[str, str]) -> None:
+        """Browsers send form posts to any address, and a page's own name can be made to resolve
+        to this machine. With a key neither matters, since the page does not have it."""
+        host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
+        name = _host_name(host)
+        if self.on_loopback and not (_is_loopback(name) or name in self._hosts):
+            raise ScorerError(
+                f"This keyless local service does not answer to the name {quoted(name)}. Start it "
+                "with --allowed-host or --api-key.",
+                code="forbidden_host",
+                status=403,
+            )
+        if (
+            origin
+            and origin.partition("://")[2].lower() != host
+            and not {origin, "*"} & {*self._origins}
+        ):
+            raise ScorerError(
+                f"Pages from {quoted(origin)} may not call this service. Allow them with "
+                "--cors-origin.",
+                code="forbidden_origin",
+                status=403,
+            )
+
+
+def _keys(settings: Settings) -> list[str]:
+    keys = [key.strip() for key in settings.api_key]
+    if not all(keys):
+        raise ScorerError("--api-key is empty. Give a key, or leave the flag out.")
+    if settings.api_key_file is not None:
+        try:
+            lines = Path(settings.api_key_file).read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise ScorerError(f"Cannot read --api-key-file as UTF-8 text: {error}") from None
+        if not (from_file := [line.strip() for line in lines if line.strip()]):
+            raise ScorerError(f"--api-key-file {settings.api_key_file} holds no key.")
+        keys += from_file
+    return keys
+
+
+def _digest(key: bytes) -> bytes:
+    """Equal lengths, so that the comparison's time tells nothing."""
+    return hashlib.sha256(key).digest()
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or host
+    except ValueError:
+        return host
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name == "localhost"

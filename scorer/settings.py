@@ -1,0 +1,67 @@
+"""The service's settings. Each field is a flag of `scorer serve` and a SCORER_* variable."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8000
+
+
+def service_url(host: str, port: int | str) -> str:
+    """How this machine reaches a service that listens on `host`."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+DEFAULT_URL = service_url(DEFAULT_HOST, DEFAULT_PORT)
+
+
+def _flag(default: T, help: str, **options: object) -> T:
+    return field(default=default, metadata={"help": help, **options})
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str | None = _flag(
+        None, "Hugging Face name or folder. Default: one that suits the machine."
+    )
+    host: str = _flag(DEFAULT_HOST, "Address to listen on.")
+    port: int = _flag(DEFAULT_PORT, "Port to listen on; 0 picks a free one.", least=0, most=65535)
+    dtype: str | None = _flag(None, "Default: float32 on a CPU, the model's own on a GPU.")
+    max_model_len: int | None = _flag(None, "Context length. Default: the model's, up to 32,768.")
+    strict_model: bool = _flag(False, "Answer 404 to a request that names another model.")
+
+    no_tree_pass: bool = _flag(False, "Score through vLLM's scheduler only.")
+    pass_tokens: int | None = _flag(
+        None, "Tokens in one forward pass. Default: 512 on a CPU, 2,048 on a GPU.", least=32
+    )
+    tree_cache_tokens: int | None = _flag(
+        None, "Tokens that the tree pass remembers. Default: two contexts, if memory allows."
+    )
+
+    api_key: tuple[str, ...] = _flag((), "Require this bearer key. May be repeated.")
+    api_key_file: str | None = _flag(None, "File with one key a line.")
+    cors_origin: tuple[str, ...] = _flag(
+        (), "Web origin that may call the service. May be repeated."
+    )
+    allowed_host: tuple[str, ...] = _flag(
+        (),
+        "Host name that a keyless loopback service answers to, beside localhost. May be repeated.",
+    )
+
+    max_body_bytes: int = _flag(8 * 2**20, "Largest request body, after decompression.")
+    max_nesting: int = _flag(64, "Deepest JSON.")
+    max_candidates: int = _flag(4096, "Most candidate spellings in a request.")
+    max_candidate_tokens: int = _flag(65536, "Most candidate tokens in a request.")
+    max_batch_items: int = _flag(1024, "Most items in a batch.")
+    max_in_flight: int = _flag(512, "Most requests at once; more get 429.")
+    max_queued_tokens: int = _flag(131072, "Most tokens waiting for the model; more get 429.")
+    request_timeout: float = _flag(600.0, "Seconds until a request is dropped with 504.")
+    drain_timeout: float = _flag(30.0, "Seconds that running requests get after SIGTERM.")
+
+    json_logs: bool = _flag(False, "Write each log line as a JSON object.")
+    verbose: bool = _flag(False, "Show vLLM's own log.")
+
+    vllm_args: tuple[str, ...] = ()

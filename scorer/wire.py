@@ -1,0 +1,111 @@
+"""Strict decoding of JSON into typed structs, with errors that name the field."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from scorer.errors import InvalidRequest, quoted
+
+T = TypeVar("T")
+
+
+def parse_json(body: bytes, max_nesting: int) -> Any:
+    if not body.strip():
+        raise InvalidRequest("The request body is empty. Send a JSON object.", code="invalid_json")
+    try:
+        value = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
+    except RecursionError:
+        raise _too_deep(max_nesting) from None
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        hint = ""
+        if re.search(rb"\\u[dD][89a-fA-F]", body):
+            hint = " Check for a lone surrogate escape such as \\ud800."
+        message = f"The request body is not valid UTF-8 JSON: {error}.{hint}"
+        raise InvalidRequest(message, code="invalid_json") from None
+    if body.count(b"[") + body.count(b"{") > max_nesting:
+        _check_nesting(value, max_nesting)
+    return value
+
+
+def _check_nesting(value: Any, limit: int) -> None:
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if child and type(child) in (list, dict)
+        ]
+    if level:
+        raise _too_deep(limit)
+
+
+def _too_deep(limit: int) -> InvalidRequest:
+    return InvalidRequest(
+        f"The JSON is nested more than {limit} levels deep; the limit is {limit} (--max-nesting).",
+        code="too_deep",
+    )
+
+
+def convert(value: Any, kind: type[T]) -> T:
+    """Check plain data against `kind`. Nothing is coerced: "3" is not a number."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error), value, kind) from None
+
+
+def _explain(text: str, value: Any, kind: type) -> InvalidRequest:
+    problem, _, place = text.rpartition(" - at `") if " - at `" in text else (text, "", "")
+    path = place.rpartition("$")[2].strip(".`")
+    if named := re.fullmatch(
+        r"Object (contains unknown|missing required) field `(.*)`", problem, re.S
+    ):
+        name = named[2][:100]
+        param = f"{path}.{name}" if path else name
+        if named[1] == "missing required":
+            return InvalidRequest(f"`{param}` is required.", param=param, code="missing_field")
+        message = f"Unknown field `{param}`.{suggestion(name, _field_names(kind, path), cutoff=0)}"
+        return InvalidRequest(message, param=param, code="unknown_field")
+    subject = f"`{path}`" if path else "The request"
+    if (found := _scalar_at(value, path)) is not None:
+        subject += f" is {found}"
+    return InvalidRequest(f"{subject}: {problem[:300]}.", param=path or None, code="invalid_value")
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence naming the known name nearest to `name`, or nothing."""
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean `{nearest[0]}`?" if nearest else ""
+
+
+def _field_names(kind: type, path: str) -> set[str]:
+    structs = _structs(msgspec.inspect.type_info(kind))
+    for name in re.findall(r"[A-Za-z_]\w*", path):
+        fields = [field for s in structs for field in s.fields if field.encode_name == name]
+        structs = [s for field in fields for s in _structs(field.type)]
+    return {field.encode_name for s in structs for field in s.fields}
+
+
+def _structs(info: Any) -> list[msgspec.inspect.StructType]:
+    if isinstance(info, msgspec.inspect.StructType):
+        return [info]
+    inner = [getattr(info, name, None) for name in ("type", "item_type", "value_type")]
+    return [s for part in (*inner, *getattr(info, "types", ())) if part for s in _structs(part)]
+
+
+def _scalar_at(value: Any, path: str) -> str | None:
+    if "..." in path:  # msgspec does not say which key of a map it means.
+        return None
+    try:
+        for step in re.findall(r"\w+", path):
+            value = value[int(step) if isinstance(value, list) else step]
+    except (LookupError, TypeError, ValueError):
+        return None
+    if isinstance(value, str):
+        return quoted(value)
+    return msgspec.json.encode(value).decode()[:60] if isinstance(value, int | float) else None

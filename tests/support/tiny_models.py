@@ -1,0 +1,119 @@
+"""Tokenizers and random-weight models made on the spot, for families too large to download."""
+
+import io
+import json
+
+from tests.support.server import SMOL
+from tests.support.texts import WORDS, words
+
+# Thinks unless told not to, and trims every message, a prefill included.
+THINKING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.role == 'assistant' and loop.last %}<think>\n\n</think>\n\n{% endif %}"
+    "{{ m.content | trim }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n"
+    "{% if enable_thinking is defined and not enable_thinking %}"
+    "{{ '\\n</think>\\n\\n' }}{% endif %}"
+    "{% endif %}"
+)
+# Writes its own BOS, builds control tokens from parts, and ends a turn with no EOS.
+BOS_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>\\n' + m.content }}<|end|>"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\\n' }}{% endif %}"
+)
+
+
+def thinking_tokenizer():
+    """Byte-level BPE whose thinking and tool markers are not marked special, as in Qwen."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "<table>"])
+    tokenizer.chat_template = THINKING_TEMPLATE
+    return tokenizer
+
+
+def sentencepiece_tokenizer(folder):
+    """A SentencePiece BPE with a dummy prefix, byte fallback and a BOS, as in Llama 2."""
+    import sentencepiece
+    from transformers import AutoTokenizer
+
+    corpus = [
+        words(12, seed) + " Pick a letter: A B C D. Good morning, 12 345" for seed in range(99)
+    ]
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(corpus + WORDS),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=512,
+        byte_fallback=True,
+        split_digits=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "legacy": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<|user|>", "<|assistant|>", "<|end|>"], special_tokens=True)
+    tokenizer.chat_template = BOS_TEMPLATE
+    return tokenizer
+
+
+def _save(folder, tokenizer, config_class, **shape):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    config = config_class(
+        **{
+            "vocab_size": (len(tokenizer) // 64 + 1) * 64,  # With padding ids, like real models.
+            "hidden_size": 128,
+            "intermediate_size": 256,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "head_dim": 32,
+            "max_position_embeddings": 2048,
+            "initializer_range": 0.08,  # Large enough that a wrong history shows.
+            "bos_token_id": tokenizer.bos_token_id,
+            "eos_token_id": tokenizer.eos_token_id,
+            **shape,
+        }
+    )
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config)
+    # Values that bfloat16 holds exactly, so that the reference has the same weights in any dtype.
+    model.to(torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def tiny_qwen3(folder):
+    from transformers import Qwen3Config
+
+    return _save(folder, thinking_tokenizer(), Qwen3Config)
+
+
+def tiny_hybrid(folder):
+    from transformers import Qwen3_5TextConfig
+
+    return _save(
+        folder,
+        thinking_tokenizer(),
+        Qwen3_5TextConfig,
+        layer_types=["linear_attention", "full_attention"],
+        head_dim=128,
+        linear_num_key_heads=2,
+        linear_num_value_heads=2,
+        linear_key_head_dim=128,
+        linear_value_head_dim=128,
+        initializer_range=0.02,
+    )
+
+
+def tiny_sliding_window(folder):
+    from transformers import MistralConfig
+
+    return _save(folder, sentencepiece_tokenizer(folder), MistralConfig, sliding_window=16)

@@ -53,6 +53,8 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     logprob_token_ids: Annotated[list[TokenId], Meta(max_length=1024)] | None = None
     model: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    task: str | dict[str, Any] | None = None
+    input: dict[str, Any] | None = None
 
 
 class BatchRequest(ScoreRequest, kw_only=True):
@@ -91,6 +93,14 @@ class Notice(Struct):
     message: str
 
 
+class WindowScore(Struct):
+    """A stretch of a long text. Offsets count characters."""
+
+    start: int
+    end: int
+    probability: float
+
+
 class Score(Struct, omit_defaults=True, kw_only=True):
     """The probability of each candidate, and how it came about."""
 
@@ -104,6 +114,7 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     candidates: list[CandidateScore]
     top_logprobs: list[TokenLogprob] | None = None
     token_id_logprobs: list[float] | None = None
+    windows: list[WindowScore] | None = None
     usage: Usage
     warnings: list[Notice]
 

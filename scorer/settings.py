@@ -33,6 +33,14 @@ class Settings:
     max_model_len: int | None = _flag(None, "Context length. Default: the model's, up to 32,768.")
     strict_model: bool = _flag(False, "Answer 404 to a request that names another model.")
 
+    task: tuple[str, ...] = _flag((), "NAME=FILE: serve a task by name. May be repeated.")
+    tool_call_parser: str | None = _flag(
+        None, "vLLM's parser for tool calls. Default: told from the chat template."
+    )
+    decision_orders: int = _flag(
+        2, "Option orders that a decision averages over; 1 turns that off."
+    )
+
     no_tree_pass: bool = _flag(False, "Score through vLLM's scheduler only.")
     pass_tokens: int | None = _flag(
         None, "Tokens in one forward pass. Default: 512 on a CPU, 2,048 on a GPU.", least=32

@@ -24,6 +24,9 @@ from scorer.server.app import create_app
 from scorer.server.logs import configure_logs
 from scorer.server.service import Service
 from scorer.settings import Settings, service_url
+from scorer.tasks.library import load_library
+from scorer.tasks.run import check_model
+from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ def serve(settings: Settings) -> None:
     configure_logs(settings.json_logs)
     # Whatever can fail quickly does so before the model loads.
     access = Access(settings)
+    tasks = load_library(settings.task)
     with _bind(settings.host, settings.port) as listener:
         os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
         if access.keyless and not access.on_loopback:
@@ -43,7 +47,7 @@ def serve(settings: Settings) -> None:
                 "NO API KEY: anyone who can reach %s can use this model. Set --api-key.",
                 settings.host,
             )
-        uvloop.run(_serve(settings, access, listener))
+        uvloop.run(_serve(settings, access, tasks, listener))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -68,14 +72,18 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _serve(settings: Settings, access: Access, listener: socket.socket) -> None:
+async def _serve(
+    settings: Settings, access: Access, tasks: dict[str, Task], listener: socket.socket
+) -> None:
     vllm_log = VllmLog(settings.verbose)
     engine = await launch(settings, vllm_log)
     try:
+        for task in tasks.values():
+            check_model(task, engine.model_name)
         scorer = Scorer(engine, Tokenizer(engine.hf_tokenizer), settings)
         server = _Server(
             uvicorn.Config(
-                create_app(Service(settings, engine, scorer), access),
+                create_app(Service(settings, engine, scorer, tasks), access),
                 http="httptools",
                 ws="none",
                 lifespan="off",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from scorer.errors import ScorerError, quoted
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
+from scorer.tasks.task import Task
 
 if TYPE_CHECKING:  # The OpenAPI document is built without vLLM.
     from scorer.engine.vllm_engine import VllmEngine
@@ -16,6 +17,7 @@ class Service:
     settings: Settings
     engine: "VllmEngine"
     scorer: Scorer
+    tasks: dict[str, Task]
 
     def check_model(self, name: str | None) -> None:
         served = self.engine.model_name

@@ -7,12 +7,20 @@ from scorer.concurrency import map_together
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.server.endpoint import Endpoint
 from scorer.server.service import Service
+from scorer.tasks.library import find_task
+from scorer.tasks.run import run_task
 from scorer.wire import convert
 
 
-async def score(service: Service, request: ScoreRequest) -> Score:
+async def score(service: Service, body: Any) -> Score:
     """The probability of each candidate after a prompt."""
+    request = convert(body, ScoreRequest)
     service.check_model(request.model)
+    if request.task is not None:
+        sent = [name for name, value in body.items() if value is not None]
+        return await run_task(service.scorer, find_task(service.tasks, request.task), request, sent)
+    if request.input is not None:
+        raise InvalidRequest("`input` has no meaning without `task`.", param="input")
     return await service.scorer.score(request)
 
 
@@ -29,9 +37,7 @@ async def score_batch(service: Service, body: Any) -> BatchReply:
 
     async def score_item(item: Any) -> Score | ErrorReply:
         try:
-            return await score(
-                service, convert(defaults | item if isinstance(item, dict) else item, ScoreRequest)
-            )
+            return await score(service, defaults | item if isinstance(item, dict) else item)
         except (Overloaded, Unavailable):
             raise  # Not this item's fault: the client should send the batch again.
         except ScorerError as error:
@@ -41,6 +47,6 @@ async def score_batch(service: Service, body: Any) -> BatchReply:
 
 
 ENDPOINTS = [
-    Endpoint("/v1/score", score, ScoreRequest, Score),
+    Endpoint("/v1/score", score, ScoreRequest, Score, unchecked_body=True),
     Endpoint("/v1/score/batch", score_batch, BatchRequest, BatchReply, unchecked_body=True),
 ]

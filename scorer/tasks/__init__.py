@@ -1,0 +1,1 @@
+"""Tasks: a way of asking, kept as data, that jobs and the service share."""

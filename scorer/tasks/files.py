@@ -1,0 +1,39 @@
+"""Task files: TOML, plain data only."""
+
+import codecs
+import tomllib
+from importlib import resources
+from pathlib import Path
+
+import tomli_w
+
+from scorer.errors import ScorerError
+from scorer.tasks.task import FORMAT_VERSION, Task, parse_task
+
+BUILT_IN = ("guard",)
+
+
+def load_task(source: str) -> Task:
+    """`source` is a path, or the name of a built-in task."""
+    file = (
+        resources.files("scorer.tasks") / "builtin" / f"{source}.toml"
+        if source in BUILT_IN
+        else Path(source)
+    )
+    try:
+        raw = file.read_bytes()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return parse_task(tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig")))
+    except OSError as error:
+        problem = f"{error.strerror}. Give a TOML file or a built-in task: {', '.join(BUILT_IN)}."
+    except UnicodeError:
+        problem = "It is not UTF-8 text. Save it as UTF-8."
+    except tomllib.TOMLDecodeError as error:
+        problem = f"It is not valid TOML: {error}."
+    except ScorerError as error:
+        problem = error.message
+    raise ScorerError(f"Cannot use the task {source}: {problem}", param="task")
+
+
+def task_text(task: Task) -> str:
+    return tomli_w.dumps({"version": FORMAT_VERSION, **task.as_data()})

@@ -1,0 +1,62 @@
+"""`{column}` placeholders. A value is always plain text, and is never expanded again."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from scorer.errors import InvalidRequest, quoted
+from scorer.wire import suggestion
+
+# Not str.format, which would read `{a.b}` and `{a:b}` as more than a column's name.
+_BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
+
+
+def split(template: str) -> tuple[list[str], list[str]]:
+    """The literal stretches, and the column named between each two of them."""
+    literals, columns, position = [""], [], 0
+    for found in _BRACES.finditer(template):
+        literals[-1] += template[position : found.start()]
+        position = found.end()
+        if found[1]:
+            columns.append(found[1])
+            literals.append("")
+        elif len(found[0]) == 2:
+            literals[-1] += found[0][0]
+        else:
+            raise InvalidRequest(
+                f"The task has a lone {found[0]} at {quoted(template[found.start() :], 30)}. "
+                "Write {column} for a placeholder, and {{ or }} for a literal brace.",
+                param="task",
+            )
+    literals[-1] += template[position:]
+    return literals, columns
+
+
+def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str] = str) -> str:
+    """`literal` is applied to the template's own text, and never to a value."""
+    literals, columns = split(template)
+    texts = [*(as_text(value_of(values, column), column) for column in columns), ""]
+    return "".join(literal(before) + text for before, text in zip(literals, texts, strict=True))
+
+
+def value_of(values: Mapping[str, Any], column: str) -> Any:
+    if column not in values:
+        near = suggestion(column, [name for name in list(values)[:200] if len(name) < 100])
+        raise InvalidRequest(
+            f"`input` has no `{column}`, which the task needs.{near}",
+            param=f"input.{column}",
+            code="missing_input",
+        )
+    return values[column]
+
+
+def as_text(value: Any, column: str) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    kind = "null" if value is None else "a list" if isinstance(value, list) else "an object"
+    raise InvalidRequest(
+        f"`{column}` is {kind}; the task needs one text or number there.", param=f"input.{column}"
+    )

@@ -1,0 +1,172 @@
+"""What a task file holds, and its checks."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from scorer.api import Message, ScoreRequest, TokenId
+from scorer.errors import InvalidRequest, quoted
+from scorer.tasks.placeholders import split
+from scorer.wire import convert
+
+FORMAT_VERSION = 1
+MAX_OPTIONS = 255
+
+
+class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Lists the candidates as lettered options under a quoted `state`, and scores the letters."""
+
+    state: str
+    instructions: str
+    descriptions: dict[str, str] = {}
+    orders: Annotated[int, Meta(ge=1, le=MAX_OPTIONS)] = 2
+
+
+class Window(Struct, forbid_unknown_fields=True):
+    """Covers a long column in overlapping pieces. The one where `highest` is likeliest counts."""
+
+    column: str
+    chars: Annotated[int, Meta(ge=16)]
+    overlap: Annotated[int, Meta(ge=0)]
+    highest: str
+
+
+class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Each label's score becomes its log probability / `temperature` + its `bias` + its row of
+    `weights` times the logprobs of `token_ids`."""
+
+    model: str
+    temperature: Annotated[float, Meta(gt=0)] = 1.0
+    bias: list[float] = []
+    token_ids: Annotated[list[TokenId], Meta(max_length=1024)] = []
+    weights: list[list[float]] = []
+
+
+class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    version: int | None = None
+    # Score fields. None leaves one to the request.
+    prompt: str | None = None
+    messages: list[Message] | None = None
+    candidates: list[str] | dict[str, str | list[str]] | None = None
+    mode: Literal["sequence", "first_token"] | None = None
+    separator: str | None = None
+    eos: bool | None = None
+    normalize: Literal["none", "tokens", "chars"] | None = None
+    temperature: float | None = None
+    top_logprobs: int | None = None
+    logprob_token_ids: list[int] | None = None
+    model: str | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    candidates_from: str | list[str] | None = None
+    label: str | None = None
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    question: Question | None = None
+    window: Window | None = None
+    fit: Fit | None = None
+
+    def score_fields(self) -> dict[str, Any]:
+        """The score fields that the task sets, unexpanded."""
+        names = (name for name in ScoreRequest.__struct_fields__ if name in self.__struct_fields__)
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def columns(self) -> list[str]:
+        """The input columns that a request needs. The gold column is not among them."""
+        texts = [self.prompt or "", *self._candidate_texts()]
+        for message in self.messages or ():
+            content = message.content or ""
+            texts += (
+                [content] if isinstance(content, str) else [part.text or "" for part in content]
+            )
+        if self.question:
+            texts += [
+                self.question.state,
+                self.question.instructions,
+                *self.question.descriptions.values(),
+            ]
+        sources = (
+            [self.candidates_from]
+            if isinstance(self.candidates_from, str)
+            else self.candidates_from or []
+        )
+        return list(
+            dict.fromkeys([*(column for text in texts for column in split(text)[1]), *sources])
+        )
+
+    def fixed_labels(self) -> list[str] | None:
+        """The labels, if they are the same for every row."""
+        parts = [split(label) for label in self.candidates or ()]
+        if not parts or any(columns for _, columns in parts):
+            return None
+        return list(dict.fromkeys(literals[0] for literals, _ in parts))
+
+    def _candidate_texts(self) -> list[str]:
+        groups = self.candidates.values() if isinstance(self.candidates, dict) else ()
+        return [
+            *(self.candidates or ()),
+            *(s for g in groups for s in ([g] if isinstance(g, str) else g)),
+        ]
+
+    def as_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self)
+        return data
+
+
+def parse_task(data: dict[str, Any]) -> Task:
+    # Before anything else, since a later version may have fields that this one does not know.
+    if (version := data.get("version")) not in (None, FORMAT_VERSION):
+        raise _invalid(
+            f"has format version {str(version)[:20]}, and this scorer reads version "
+            f"{FORMAT_VERSION}. Upgrade scorer"
+        )
+    task = convert(data, Task)
+    convert(msgspec.to_builtins(task.score_fields()), ScoreRequest)
+    if sum(part is not None for part in (task.prompt, task.messages, task.question)) != 1:
+        raise _invalid("needs exactly one of `prompt`, `messages` and `question`")
+    if task.candidates is not None and task.candidates_from is not None:
+        raise _invalid("sets both `candidates` and `candidates_from`")
+    columns, labels = task.columns(), task.fixed_labels()
+    if task.question:
+        _check_question(task, task.question)
+    if window := task.window:
+        if window.column not in columns or window.highest not in (labels or ()):
+            raise _invalid(
+                "needs a placeholder as `window.column`, and a fixed label as `window.highest`"
+            )
+        if window.overlap > window.chars // 2:
+            raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
+    if task.fit:
+        _check_fit(task.fit, len(labels or ()))
+    return task
+
+
+def _check_question(task: Task, question: Question) -> None:
+    for name in ("mode", "separator", "eos", "normalize"):
+        if getattr(task, name) is not None:
+            raise _invalid(f"sets `{name}`, which has no meaning with `question`")
+    if isinstance(task.candidates, dict):
+        raise _invalid("needs a list as `candidates` with `question`; use `question.descriptions`")
+    for name in question.descriptions:
+        if task.candidates is not None and name not in task.candidates:
+            raise _invalid(f"describes {quoted(name)}, which is not a candidate")
+
+
+def _check_fit(fit: Fit, labels: int) -> None:
+    if len(fit.bias) not in (0, labels) or len(fit.weights) != (labels if fit.token_ids else 0):
+        raise _invalid("needs one `fit.bias` and one row of `fit.weights` for each fixed label")
+    if any(len(row) != len(fit.token_ids) for row in fit.weights):
+        raise _invalid("needs one weight in each row of `fit.weights` for each of `fit.token_ids`")
+    numbers = [
+        fit.temperature,
+        1 / fit.temperature,
+        *fit.bias,
+        *(w for row in fit.weights for w in row),
+    ]
+    if not all(math.isfinite(number) and abs(number) < 1e100 for number in numbers):
+        raise _invalid("has a number in `fit` that is out of range")
+
+
+def _invalid(problem: str) -> InvalidRequest:
+    return InvalidRequest(f"The task {problem}.", param="task", code="invalid_task")

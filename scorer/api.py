@@ -136,3 +136,20 @@ class BatchReply(Struct):
             ),
         ]
     ]
+
+
+class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    text: str
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    model: str | None = None
+
+
+class GuardResult(Struct):
+    """`probability` is the highest window's. The text is flagged if it reaches `threshold`."""
+
+    model: str
+    probability: float
+    threshold: float
+    flagged: bool
+    warnings: list[Notice]
+    windows: list[WindowScore]

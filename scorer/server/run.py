@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import uvicorn
 import uvloop
 
+from scorer.decisions.guard import check_guard_task
 from scorer.engine.launch import launch
 from scorer.engine.vllm_log import VllmLog
 from scorer.errors import ScorerError
@@ -40,6 +41,7 @@ def serve(settings: Settings) -> None:
     # Whatever can fail quickly does so before the model loads.
     access = Access(settings)
     tasks = load_library(settings.task)
+    check_guard_task(tasks["guard"])
     with _bind(settings.host, settings.port) as listener:
         os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
         if access.keyless and not access.on_loopback:

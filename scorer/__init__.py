@@ -1,7 +1,7 @@
 """Exact probabilities for a prompt's candidate answers, from one forward pass."""
 
-from scorer.api import Score
-from scorer.client import Client
+from scorer.api import GuardResult, Score
+from scorer.client import AsyncClient, Client
 from scorer.errors import ScorerError
 
-__all__ = ["Client", "Score", "ScorerError"]
+__all__ = ["AsyncClient", "Client", "GuardResult", "Score", "ScorerError"]

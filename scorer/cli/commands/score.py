@@ -1,7 +1,5 @@
 """scorer score"""
 
-from contextlib import closing
-
 import click
 import msgspec
 
@@ -36,7 +34,7 @@ def command(
     """
     with (
         reach(url, model, api_key) as address,
-        closing(Client(address.url, api_key=address.api_key)) as client,
+        Client(address.url, api_key=address.api_key) as client,
     ):
         score = client.score(
             prompt=None if chat else prompt,

@@ -1,0 +1,55 @@
+"""scorer batch"""
+
+from contextlib import ExitStack
+
+import click
+
+from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
+from scorer.cli.target import reach, target_options
+
+
+@click.command()
+@input_options
+@click.option(
+    "--output", "-o", required=True, help="JSON Lines, or CSV if it ends in .csv. - is stdout."
+)
+@click.option(
+    "--task", "task_name", help="A task file or built-in task. Default: rows are requests."
+)
+@overwrite_option
+@concurrency_option
+@target_options
+def command(
+    path: str,
+    sheet: str | None,
+    encoding: str | None,
+    output: str,
+    task_name: str | None,
+    overwrite: bool,
+    concurrency: int,
+    url: str | None,
+    model: str | None,
+    api_key: str | None,
+) -> None:
+    """Score every row of a file.
+
+    INPUT is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, or - for standard input. After an
+    interruption, the same command resumes.
+
+    Example: scorer batch reviews.csv --task sentiment.toml --output scores.csv
+    """
+    from scorer.jobs.backend import Backend, Service
+    from scorer.jobs.output import open_output
+    from scorer.jobs.reading.table import InputFile
+    from scorer.jobs.requests import open_rows
+    from scorer.jobs.run import run_job
+    from scorer.tasks.files import load_task
+
+    task = load_task(task_name) if task_name is not None else None
+    with ExitStack() as stack:
+        table = stack.enter_context(open_rows(InputFile(path, sheet, encoding), task))
+        written = stack.enter_context(open_output(output, table, task, overwrite=overwrite))
+        backend: Backend = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
+        run_job(backend, task, table, written)
+    written.tally.raise_for_errors()
+    click.echo(f"Scored {written.tally.rows:,} rows, with no errors.", err=True)

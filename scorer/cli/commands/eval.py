@@ -1,0 +1,100 @@
+"""scorer eval"""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+import msgspec
+
+from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
+from scorer.cli.target import reach, target_options
+from scorer.errors import ScorerError
+
+
+@click.command()
+@input_options
+@click.option("--task", "task_name", required=True, help="A task file or built-in task.")
+@click.option("--label", help="The gold column. Default: the task's `label`.")
+@click.option("--positive", help="Which of two labels recall is about. Default: the second.")
+@click.option("--json", "as_json", is_flag=True, help="Print the metrics as one JSON object.")
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML page."
+)
+@click.option(
+    "--output", "-o", help="Keep the scores here, as `batch` does, so that it can resume."
+)
+@overwrite_option
+@concurrency_option
+@target_options
+def command(
+    path: str,
+    sheet: str | None,
+    encoding: str | None,
+    task_name: str,
+    label: str | None,
+    positive: str | None,
+    as_json: bool,
+    report: Path | None,
+    output: str | None,
+    overwrite: bool,
+    concurrency: int,
+    url: str | None,
+    model: str | None,
+    api_key: str | None,
+) -> None:
+    """Score a labelled file and print metrics.
+
+    Example: scorer eval reviews.csv --task sentiment.toml --report report.html
+    """
+    from scorer.jobs.backend import Service
+    from scorer.jobs.labelled import open_labelled
+    from scorer.jobs.output import open_output
+    from scorer.jobs.reading.table import InputFile
+    from scorer.jobs.run import run_job
+    from scorer.tasks.files import load_task
+
+    if output == "-":
+        raise click.UsageError("The metrics go to standard output, so --output needs a file.")
+    if report:
+        _check_report(report, others=[path, task_name, output], overwrite=overwrite)
+    task = load_task(task_name)
+    with ExitStack() as stack:
+        labelled = stack.enter_context(open_labelled(InputFile(path, sheet, encoding), task, label))
+        written = None
+        if output:
+            written = stack.enter_context(
+                open_output(output, labelled.table, task, overwrite=overwrite, with_replies=True)
+            )
+        # After the checks, since scikit-learn is slow to import.
+        from scorer.jobs.evaluation import Evaluation
+        from scorer.jobs.report import report_page
+        from scorer.jobs.summary import as_text
+
+        evaluation = Evaluation(labelled, positive)
+        service = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
+        run_job(service, task, labelled.table, written, evaluation.add)
+
+    summary = evaluation.summary(service.model)
+    click.echo(msgspec.json.encode(summary) if as_json else as_text(summary))
+    if report:
+        try:
+            report.write_text(report_page(evaluation, summary), "utf-8", errors="replace")
+        except OSError as error:
+            raise ScorerError(f"Cannot write {report}: {error.strerror}.") from None
+    evaluation.tally.raise_for_errors()
+
+
+def _check_report(report: Path, others: list[str | None], overwrite: bool) -> None:
+    """An earlier report is replaced, so that the same command can run again. Nothing else is."""
+    if any(other and Path(other).resolve() == report.resolve() for other in others):
+        raise ScorerError(
+            f"{report} is the input, the task or the output. Choose another --report."
+        )
+    if not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise ScorerError(f"Cannot write {report}: its folder is missing, or it is read-only.")
+    if report.is_file() and not overwrite:
+        with report.open("rb") as file:
+            head = file.read(500)
+        if head and b'<meta name="generator" content="scorer">' not in head:
+            raise ScorerError(f"{report} exists. Choose another --report, or pass --overwrite.")

@@ -1,0 +1,1 @@
+"""Jobs: from a file of rows to scores, metrics and a report."""

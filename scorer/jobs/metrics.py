@@ -1,0 +1,125 @@
+"""Metrics over arrays with one entry a row."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import sklearn
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+from sklearn import metrics
+
+from scorer.api import Score
+from scorer.tasks.task import Task
+
+BINS = 10
+_FLOOR = math.log(sys.float_info.min)
+
+
+def log_probabilities(score: Score, task: Task) -> dict[str, float]:
+    """Finite, and still in the right order where a probability has underflowed to zero."""
+    logs = {label: math.log(p) if p else _FLOOR for label, p in score.probabilities.items()}
+    if task.fit or min(logs.values()) > _FLOOR:
+        return logs
+    scaled = {}
+    for entry in score.candidates:
+        lengths = {"tokens": len(entry.tokens), "chars": characters(task, entry.candidate)}
+        length = lengths.get(task.normalize or "none", 1)
+        scaled[entry.candidate] = entry.logprob / length / (task.temperature or 1.0)
+    offset = logs[score.choice] - scaled[score.choice]
+    return {
+        label: value if value > _FLOOR else min(scaled[label] + offset, _FLOOR)
+        for label, value in logs.items()
+    }
+
+
+def characters(task: Task, label: str) -> int:
+    """The length of what was scored for a label, without leading whitespace."""
+    if task.question:
+        return 1
+    spelling = task.candidates.get(label, label) if isinstance(task.candidates, dict) else label
+    return len((spelling if isinstance(spelling, str) else spelling[0]).lstrip()) or 1
+
+
+def accuracy(correct: ArrayLike) -> float:
+    return float(np.mean(np.asarray(correct)))
+
+
+def nll(gold_log_probabilities: ArrayLike) -> float:
+    """scikit-learn's `log_loss` clips probabilities, which would hide the worst mistakes."""
+    return 0.0 - float(np.mean(np.asarray(gold_log_probabilities)))
+
+
+class Bin(NamedTuple):
+    rows: int
+    confidence: float
+    accuracy: float
+
+
+def reliability(confidence: ArrayLike, correct: ArrayLike) -> list[Bin]:
+    """Rows grouped by the probability of their choice, in bins of equal width. None is empty."""
+    stated = np.asarray(confidence, float)
+    bins = np.minimum((stated * BINS).astype(int), BINS - 1)
+    sums = (np.bincount(bins, weights) for weights in (None, stated, np.asarray(correct, float)))
+    return [Bin(int(n), float(c / n), float(a / n)) for n, c, a in zip(*sums, strict=True) if n]
+
+
+def ece(confidence: ArrayLike, correct: ArrayLike) -> float:
+    bins = reliability(confidence, correct)
+    return sum(b.rows * abs(b.confidence - b.accuracy) for b in bins) / sum(b.rows for b in bins)
+
+
+def macro_f1(gold: ArrayLike, chosen: ArrayLike) -> float:
+    return float(metrics.f1_score(gold, chosen, average="macro", zero_division=0))
+
+
+class OperatingPoint(NamedTuple):
+    """Flag a row when the positive label's probability is at least `threshold`."""
+
+    recall: float
+    false_positive_rate: float
+    threshold: float | None  # None if only flagging nothing stays within the limit.
+    log_odds: float | None  # The same threshold, exact where the probability rounds to 1.
+
+
+class Roc:
+    """Needs both positive and negative rows."""
+
+    def __init__(self, positive: ArrayLike, log_odds: ArrayLike) -> None:
+        self.false_positive_rates, self.recalls, self._cuts = metrics.roc_curve(
+            positive, log_odds, drop_intermediate=False
+        )
+
+    def auc(self) -> float:
+        return float(metrics.auc(self.false_positive_rates, self.recalls))
+
+    def at(self, false_positive_rate: float) -> OperatingPoint:
+        """The best recall within that rate, by the highest threshold that reaches it."""
+        best = np.argmax(self.recalls[self.false_positive_rates <= false_positive_rate])
+        if best == 0:
+            return OperatingPoint(0.0, 0.0, None, None)
+        # Halfway to the next row, so that rounding moves no row across the threshold.
+        cut = float(self._cuts[best : best + 2].mean())
+        rate = float(self.false_positive_rates[best])
+        return OperatingPoint(float(self.recalls[best]), rate, float(expit(cut)), cut)
+
+
+def auc(positive: ArrayLike, log_odds: ArrayLike) -> float:
+    return Roc(positive, log_odds).auc()
+
+
+def bootstrap(
+    measure: Callable[[NDArray[Any]], Mapping[str, float]], rows: int
+) -> dict[str, tuple[float, float]]:
+    """95% percentile intervals. `measure` takes row indices, and may leave out a metric that a
+    resample does not define. The seed is fixed, so the same scores give the same intervals."""
+    generator = np.random.default_rng(0)
+    samples: dict[str, list[float]] = {}
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        for _ in range(500 if rows <= 50_000 else 100):
+            for name, value in measure(generator.integers(rows, size=rows)).items():
+                samples.setdefault(name, []).append(value)
+    bounds = {name: np.percentile(values, [2.5, 97.5]) for name, values in samples.items()}
+    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}

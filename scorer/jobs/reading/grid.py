@@ -1,0 +1,75 @@
+"""From rows of cells to records: finds the header, and names each cell."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from scorer.jobs.reading.records import Record, Source, loose
+
+HEADER_WITHIN = 50  # Rows, counting those that are not blank.
+
+
+class Line(NamedTuple):
+    cells: Sequence[Any]
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    position: int
+    known: int  # How many of the expected columns it has.
+
+
+def filled(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if line.problem or not all(map(_is_blank, line.cells)))
+
+
+def find_header(lines: Iterable[Line], expected: Sequence[str]) -> Header:
+    """The first row that names the most expected columns. What is above it is a title."""
+    wanted = set(map(loose, expected))
+    best, best_rank = Header([], 0, 0), (-1, False)
+    for position, line in enumerate(islice(filled(lines), HEADER_WITHIN)):
+        names = [str(cell) for cell in line.cells]
+        known = len(wanted & {loose(name) for name in names if len(name) < 1000})
+        is_title = all(map(_is_blank, names[1:]))
+        # Without a match, this only chooses the row that the error shows.
+        if (rank := (known, not is_title)) > best_rank:
+            best, best_rank = Header(names, position, known), rank
+    return best
+
+
+def grid_source(lines: Callable[[], Iterator[Line]], header: Header) -> Source:
+    names = list(header.names)
+    while names and _is_blank(names[-1]):
+        names.pop()
+    keys, width = unique_names(names), len(names)
+
+    def records() -> Iterator[Record]:
+        for cells, problem in islice(filled(lines()), header.position + 1, None):
+            if width > 1 and cells and [str(cells[0]).lstrip("\ufeff"), *cells[1:width]] == names:
+                continue  # The header again, where two exports were joined.
+            if not all(map(_is_blank, cells[len(header.names) :])):
+                problem = problem or (
+                    f"The row has {len(cells)} cells and the header has {width}. Put quotes around "
+                    "a cell that holds the delimiter."
+                )
+            yield Record(dict(zip(keys, cells, strict=False)), problem)
+
+    return Source(records, names)
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        free, copy = name, 1
+        while free in taken:
+            copy += 1
+            free = f"{name} ({copy})"
+        taken[free] = None
+    return list(taken)
+
+
+def _is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()

@@ -1,0 +1,151 @@
+"""A user's file as numbered rows, checked from end to end before any model loads."""
+
+import hashlib
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scorer.errors import ScorerError, quoted
+from scorer.jobs.reading.formats import open_source
+from scorer.jobs.reading.grid import unique_names
+from scorer.jobs.reading.records import Source, Unreadable, matches
+from scorer.wire import suggestion
+
+ID = "id"
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: str  # "-" is standard input.
+    sheet: str | None = None
+    encoding: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.path == "-" else self.path
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # From 1. Blank lines and the header do not count.
+    cells: dict[str, Any]  # Everything, by the file's own names.
+    values: dict[str, Any]  # The columns that were asked for, by the names that were asked for.
+    problem: str | None = None  # Why it cannot be scored.
+    from_grid: bool = False  # Then an empty cell may mean "not given", and text may spell a list.
+
+
+class Table:
+    def __init__(
+        self, file: InputFile, path: Path, required: Sequence[str], optional: Sequence[str]
+    ) -> None:
+        self.file = file
+        self._path = path
+        self._wanted = list(dict.fromkeys([*required, *optional, ID]))
+        self._source: Source = open_source(path, self._wanted, file.sheet, file.encoding)
+        self.has_header = self._source.header is not None
+        self._stamp = self._current_stamp()
+
+        seen = dict.fromkeys(unique_names(self._source.header or ()))
+        self.size, first_problem = 0, None
+        for cells, problem in self._source.records():
+            self.size += 1
+            first_problem = first_problem or problem
+            seen.update(dict.fromkeys(cells))
+        self.columns = list(seen)
+        if not self.columns:
+            raise Unreadable(first_problem or "It has no rows.")
+        self._check_columns(required)
+        if not self.size:
+            raise Unreadable("It has a header and no rows.")
+        # In JSON, two rows may spell one field differently.
+        self._spellings = {
+            name: matches(name, seen) if self.has_header else _spellings(name, self.columns)
+            for name in self._wanted
+        }
+
+    def _check_columns(self, required: Sequence[str]) -> None:
+        for name in self._wanted:
+            found = matches(name, self._source.header or self.columns)
+            if len(found) > 1 and self.has_header and (name != ID or ID in required):
+                raise Unreadable(
+                    f"{len(found)} columns could be `{name}`: {_listed(found)}. Rename all but one."
+                )
+            if not found and name in required:
+                raise Unreadable(
+                    f"It has no column `{name}`.{suggestion(name, self.columns)} Its columns are "
+                    f"{_listed(self.columns)}."
+                )
+
+    def has(self, column: str) -> bool:
+        return bool(self._spellings[column])
+
+    def rows(self) -> Iterator[Row]:
+        """Reads the file again from its start."""
+        self._check_unchanged()
+        with _naming(self.file):
+            for number, (cells, problem) in enumerate(self._source.records(), 1):
+                values = {}
+                for name, spellings in self._spellings.items():
+                    if found := [spelling for spelling in spellings if spelling in cells]:
+                        values[name] = cells[found[0]]
+                    if len(found) > 1 and name not in (ID, *found):
+                        problem = f"{len(found)} fields could be `{name}`: {_listed(found)}."
+                yield Row(number, cells, values, problem, self.has_header)
+        self._check_unchanged()
+
+    def digest(self) -> str:
+        with self._path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = self._path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        with _naming(self.file):
+            if self._current_stamp() != self._stamp:
+                raise Unreadable("It changed while the job was reading it.")
+
+
+@contextmanager
+def open_table(
+    file: InputFile, required: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[Table]:
+    with ExitStack() as stack:
+        with _naming(file):
+            path = Path(file.path)
+            if file.path == "-" or not path.is_file():
+                # A pipe can be read only once, and checking and resuming need more than one pass.
+                pipe = (
+                    sys.stdin.buffer if file.path == "-" else stack.enter_context(path.open("rb"))
+                )
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+            table = Table(file, path, required, optional)
+        yield table
+
+
+@contextmanager
+def _naming(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise ScorerError(f"Cannot use {file.name}: {error.message}") from None
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ScorerError(f"Cannot read {file.name}: {cause}.") from None
+
+
+def _spellings(name: str, columns: list[str]) -> list[str]:
+    return [name] * (name in columns) + matches(name, (c for c in columns if c != name))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")

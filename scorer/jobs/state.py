@@ -1,0 +1,57 @@
+"""What an output was made from, kept beside it so that only the same job resumes it."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import msgspec
+
+from scorer.errors import ScorerError
+from scorer.jobs.reading.table import Table
+from scorer.tasks.task import Task
+
+STATE_VERSION = 1
+_NOT_SCORED = ("version", "label", "threshold")  # Changing these changes no output line.
+
+
+class State(msgspec.Struct, frozen=True):
+    version: int
+    input_sha256: str
+    sheet: str | None
+    encoding: str | None
+    task_sha256: str | None
+    model: str
+
+
+def state_of(table: Table, task: Task | None) -> State:
+    """The model is filled in once it has loaded."""
+    task_digest = None
+    if task:
+        # Sorted pairs, not sorted keys all the way down: the order of the labels matters.
+        fields = sorted((k, v) for k, v in task.as_data().items() if k not in _NOT_SCORED)
+        task_digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+    file = table.file
+    return State(STATE_VERSION, table.digest(), file.sheet, file.encoding, task_digest, "")
+
+
+def state_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.job")
+
+
+def read_state(output: Path) -> State | None:
+    try:
+        data = json.loads(state_path(output).read_bytes())
+        if data["version"] > STATE_VERSION:
+            raise ScorerError(f"{output} was written by a later scorer. Upgrade to resume it.")
+        return msgspec.convert(data, State)
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return None
+
+
+def write_state(output: Path, state: State) -> None:
+    """Called while the output is empty, so a torn state loses nothing."""
+    with state_path(output).open("wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(state)) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())

@@ -8,7 +8,7 @@ DEV_VENV := $(if $(filter cpu,$(ENGINE)),.venv,.venv-cpu)
 DEV := $(DEV_VENV)/.has-dev
 BIN := $(DEV_VENV)/bin
 
-.PHONY: serve install test lint openapi lock wheel
+.PHONY: serve install test bench soak lint openapi lock wheel
 
 serve: install
 	@exec .venv/bin/scorer serve $(ARGS)
@@ -17,6 +17,12 @@ install: .venv/.has-$(ENGINE)
 
 test: $(DEV)
 	$(BIN)/python -m pytest $(ARGS)
+
+bench: install
+	.venv/bin/python -m tests.bench.speed $(ARGS)
+
+soak: install
+	.venv/bin/python -m tests.bench.soak $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pytest import approx
 
+from tests.bench.workloads import floor
 from tests.support.reference import TOLERANCE
 from tests.support.texts import intent_labels, words
 
@@ -253,17 +254,12 @@ def test_alone_and_in_a_crowd(smol, reference):
         assert tops[0] == approx(tops[1], abs=TOLERANCE) and len(tops[0]) == request["top_logprobs"]
 
 
-def inner_nodes(reply):
-    paths = [tuple(token["id"] for token in entry["tokens"]) for entry in reply["candidates"]]
-    return len({path[:length] for path in paths for length in range(1, len(path))})
-
-
 def test_the_tree_pass_computes_every_token_once(tree, reference):
     prompt, labels = words(45, "intent"), intent_labels()
     for _ in ("cold", "warm"):
         reply = tree.score(prompt=prompt, candidates=labels)
         usage = reply["usage"]
-        assert usage["computed_tokens"] == 45 - usage["cached_tokens"] + inner_nodes(reply)
+        assert usage["computed_tokens"] == floor(reply)
     assert usage["cached_tokens"] == 44
     reply["candidates"] = reply["candidates"][::8]
     reference.check(reply, prompt, spaced(labels[::8]))
@@ -271,7 +267,7 @@ def test_the_tree_pass_computes_every_token_once(tree, reference):
 
 def test_a_long_prompt_is_computed_about_once(smol):
     reply = smol.score(prompt=words(1000, "document"), candidates=intent_labels())
-    assert 990 <= reply["usage"]["computed_tokens"] <= 1000 + 12 * inner_nodes(reply)
+    assert 990 <= reply["usage"]["computed_tokens"] <= 1000 + 12 * floor(reply, cached=1000)
 
 
 def test_batch_items_take_defaults_and_fail_alone(smol, reference):

@@ -3,8 +3,6 @@
 import functools
 import itertools
 
-import pytest
-
 TOLERANCE = 1e-3
 
 
@@ -39,6 +37,8 @@ class Reference:
 
     def check(self, reply, text, endings, tolerance=TOLERANCE, chat=False):
         """`endings` are the candidates with their separator."""
+        import pytest  # Here, because benchmarks use this module without it.
+
         context, candidates = naive_join(self.tokenizer, text, endings, add_special_tokens=not chat)
         assert reply["usage"]["prompt_tokens"] == len(context)
         for entry, tokens in zip(reply["candidates"], candidates, strict=True):

@@ -9,6 +9,7 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention
 
 from scorer.engine.tree.attention import SpanAttention, attend
+from scorer.engine.tree.cpu_kernels import quicker_forwards
 from scorer.engine.tree.messages import Pass, RowRead, RowResult
 
 _LOGITS_AT_ONCE = 2**24  # Floats: 64 MiB.
@@ -20,6 +21,7 @@ class TreeRunner:
         self._dtype = config.model_config.dtype
         self._vocab_size = config.model_config.get_vocab_size()
         self._layers = [module for module in model.modules() if isinstance(module, Attention)]
+        self._quicker = quicker_forwards(model) if device.type == "cpu" else {}
         first = self._layers[0]
         slot_bytes = (
             len(self._layers) * 2 * first.num_kv_heads * first.head_size * self._dtype.itemsize
@@ -56,17 +58,20 @@ class TreeRunner:
     def _forward(self, batch: Pass) -> Any:
         spans = [SpanAttention(span, self._device, self._dtype) for span in batch.spans]
         slots = self._tensor([slot for span in batch.spans for slot in span.local[-span.rows :]])
-        # An instance attribute hides vLLM's paged attention for the length of this call.
+        forwards = dict(self._quicker)
         for layer, store in zip(self._layers, self._stores, strict=True):
-            vars(layer)["forward"] = partial(attend, spans, slots, store, layer.impl.scale)
+            forwards[layer] = partial(attend, spans, slots, store, layer.impl.scale)
+        # An instance attribute hides a module's own method for the length of this call.
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
         try:
             with set_forward_context(None, self._config, num_tokens=len(slots), skip_compiled=True):
                 return self._model(
                     input_ids=self._tensor(batch.tokens), positions=self._tensor(batch.positions)
                 )
         finally:
-            for layer in self._layers:
-                del vars(layer)["forward"]
+            for module in forwards:
+                del vars(module)["forward"]
 
     def _read(self, hidden: Any, reads: list[RowRead]) -> list[RowResult]:
         logits = self._model.compute_logits(hidden[self._tensor([read.row for read in reads])])

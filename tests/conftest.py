@@ -23,7 +23,13 @@ ENGINES = {
     "portable": lambda folder: Server(
         SMOL, "--no-tree-pass", "--max-model-len=2048", api_key="test-key"
     ),
-    "gpt2": lambda folder: Server(GPT2, SMALL_CACHE, "--strict-model", "--tree-cache-tokens=2400"),
+    "gpt2": lambda folder: Server(
+        GPT2,
+        SMALL_CACHE,
+        "--strict-model",
+        "--tree-cache-tokens=2400",
+        "--cors-origin=https://app.example",
+    ),
     "qwen3": lambda folder: Server(tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"),
     "hybrid": lambda folder: Server(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: Server(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),

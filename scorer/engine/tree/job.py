@@ -1,5 +1,7 @@
 """One query's progress through as many passes as it needs."""
 
+import math
+
 from scorer.engine.interface import Query, Reading
 from scorer.engine.tree.messages import Pass, RowRead, RowResult, Span
 from scorer.engine.tree.store import PrefixStore
@@ -17,12 +19,17 @@ class Job:
     def __init__(self, query: Query, store: PrefixStore) -> None:
         self.query = query
         self.reading = Reading()
+        self.saw_nan = False
         self._store = store
         self._stem = query.context[:-1]
         self._path: list[int] = []
         self._next_node = 0
         self._node_slots: dict[int, int] = {}
         self._awaited: list[tuple[int, int, list[int]]] = []  # node, index of its read, ids
+
+    @property
+    def finished(self) -> bool:
+        return self._next_node == len(self.query.trie)
 
     def remaining(self) -> int:
         """Tokens still to compute, after taking up whatever the store has gained."""
@@ -56,12 +63,13 @@ class Job:
         self._next_node = nodes.stop
         self.reading.computed_tokens += rows
 
-    def absorb(self, results: list[RowResult]) -> bool:
-        """Take this job's share of a pass's results. Returns whether it is finished."""
+    def absorb(self, results: list[RowResult]) -> None:
+        """Take this job's share of a pass's results."""
         for node, index, ids in self._awaited:
             result = results[index]
             self.reading.logprobs[node] = dict(zip(ids, result.logprobs, strict=True))
             self.reading.best[node] = result.best
+            self.saw_nan |= math.isnan(result.best[1])
             if node == 0:
                 self.reading.top = result.top
         self._awaited.clear()
@@ -69,7 +77,6 @@ class Job:
         trie = self.query.trie
         passed = [node for node in self._node_slots if trie.ends[node] <= self._next_node]
         self._store.free([self._node_slots.pop(node) for node in passed])
-        return self._next_node == len(trie)
 
     def release(self) -> None:
         self._store.free(list(self._node_slots.values()))

@@ -68,11 +68,7 @@ class TreeScheduler:
         while self._admit():
             try:
                 batch, tickets = self._pack()
-                results = await self._run_pass(batch)
-                for ticket in tickets:
-                    job = self._running[ticket]
-                    if job.absorb(results) and not ticket.result.done():
-                        ticket.result.set_result(job.reading)
+                self._deliver(tickets, await self._run_pass(batch))
             except Exception as error:
                 self._fail_running(error)
             # Let finished requests reply before the next pass takes the cores.
@@ -116,6 +112,19 @@ class TreeScheduler:
             # Filling the pass up would only delay the queries that finish in it.
             pack(oldest, share if packed else self._pass_tokens)
         return batch, packed
+
+    def _deliver(self, tickets: list[_Ticket], results: list[RowResult]) -> None:
+        spoilt = False
+        for ticket in tickets:
+            job = self._running[ticket]
+            job.absorb(results)
+            spoilt |= job.saw_nan
+            if (job.finished or job.saw_nan) and not ticket.result.done():
+                ticket.result.set_result(job.reading)
+        if spoilt:
+            # A NaN passes through a mask, into earlier tokens that other queries would reuse.
+            self.store = PrefixStore(self.store.capacity)
+            self._running = {ticket: Job(ticket.query, self.store) for ticket in self._running}
 
     def _fail_running(self, error: Exception) -> None:
         for ticket in self._running:

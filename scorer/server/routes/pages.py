@@ -1,0 +1,37 @@
+"""The playground and the API viewer. Neither loads anything from outside."""
+
+import functools
+from importlib import resources
+
+from litestar import Response
+
+from scorer.server.endpoint import Endpoint
+from scorer.server.service import Service
+
+_POLICY = "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'"
+
+
+@functools.cache
+def _content(package: str, name: str) -> bytes:
+    return (resources.files(package) / name).read_bytes()
+
+
+def _file(path: str, package: str, name: str, media_type: str) -> Endpoint:
+    async def send(service: Service) -> Response[bytes]:
+        return Response(
+            _content(package, name),
+            media_type=media_type,
+            headers={"Content-Security-Policy": _POLICY},
+        )
+
+    return Endpoint(path, send, public=True)
+
+
+ENDPOINTS = [
+    _file("/", "scorer.server", "pages/playground.html", "text/html"),
+    _file("/docs", "scorer.server", "pages/docs.html", "text/html"),
+    _file("/docs/swagger-ui.css", "swagger_ui", "static/swagger-ui.css", "text/css"),
+    _file(
+        "/docs/swagger-ui-bundle.js", "swagger_ui", "static/swagger-ui-bundle.js", "text/javascript"
+    ),
+]

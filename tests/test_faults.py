@@ -1,0 +1,200 @@
+"""Overload, deadlines, disconnects, signals and a dying engine, on real processes."""
+
+import json
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import psutil
+import pytest
+from safetensors.torch import load_file, save_file
+
+from tests.bench.scaling import request
+from tests.support import tiny_models
+from tests.support.server import Server
+from tests.support.texts import words
+
+SMALL = {"prompt": "Ice is", "candidates": ["cold"]}
+IN_FLIGHT, QUEUED = "scorer_requests_in_flight", "scorer_queued_tokens"
+ENDLESS = {"prompt": "Once", "max_tokens": 2000, "logit_bias": {"100": 100}}
+POISON = " yellow"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextmanager
+def abandoned(server, path, body):
+    """Sends a request, and hangs up on it at the end of the block."""
+    url, payload = httpx.URL(server.url), json.dumps(body)
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {server.api_key}\r\n"
+    with socket.create_connection((url.host, url.port)) as connection:
+        connection.sendall(f"{head}content-length: {len(payload)}\r\n\r\n{payload}".encode())
+        yield connection
+
+
+def engine_processes(server):
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    assert processes
+    return processes
+
+
+def is_idle(server):
+    engine = engine_processes(server)
+    before = sum(process.cpu_times().user for process in engine)
+    time.sleep(0.3)
+    return sum(process.cpu_times().user for process in engine) - before < 0.03
+
+
+def all_gone(processes):
+    try:
+        return not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
+    except psutil.NoSuchProcess:
+        return False
+
+
+CHAT = {
+    "messages": [{"role": "user", "content": "Hi"}],
+    "max_tokens": 1900,
+    "logit_bias": {"100": 100},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "body"),
+    [
+        ("tree", "/v1/score/batch", {"items": [request(1500, 4096) for _ in range(20)]}),
+        ("portable", "/v1/score", request(60, 4096)),
+        ("tree", "/v1/guard", {"text": words(200_000, 0)}),
+        ("tree", "/v1/chat/completions", CHAT | {"max_tokens": 8000}),
+        ("tree", "/v1/chat/completions", CHAT | {"max_tokens": 8000, "stream": True}),
+    ],
+    ids=["batch", "portable", "guard", "chat", "stream"],
+)
+def test_a_client_that_leaves_has_its_work_dropped(engines, name, path, body):
+    """Each request is minutes of work, far more than `eventually` waits."""
+    server = engines(name)
+    with abandoned(server, path, body) as connection:
+        eventually(lambda: server.metric(QUEUED) > 0)
+        if body.get("stream"):
+            assert connection.recv(100).startswith(b"HTTP/1.1 200")
+    eventually(lambda: server.metric(IN_FLIGHT) == server.metric(QUEUED) == 0 and is_idle(server))
+    assert server.score(**SMALL)["choice"] == "cold"
+
+
+@pytest.fixture(scope="module")
+def doomed(tmp_path_factory):
+    """Three services, one for each way to end. Their model gives NaN after one word."""
+    folder = tiny_models.tiny_qwen3(tmp_path_factory.mktemp("poisoned"))
+    weights = load_file(folder / "model.safetensors")
+    weights["model.embed_tokens.weight"][tiny_models.thinking_tokenizer().encode(POISON)] = float(
+        "nan"
+    )
+    save_file(weights, folder / "model.safetensors")
+    limits = ["--max-in-flight=3", "--max-queued-tokens=1000", "--request-timeout=5", "--json-logs"]
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(Server(folder, "--kv-cache-memory-bytes=100000000", *flags))
+            for name, flags in {"limited": limits, "drained": [], "crashed": []}.items()
+        }
+
+
+def test_a_full_service_says_when_to_retry(doomed):
+    server = doomed["limited"]
+
+    def refused(body, flag):
+        response = server.http.post("/v1/score", json=body)
+        assert (response.status_code, response.headers["retry-after"]) == (429, "1")
+        assert flag in response.json()["error"]["message"]
+
+    with ExitStack() as stack:
+        stack.enter_context(
+            abandoned(server, "/v1/completions", ENDLESS | {"prompt": "once " * 30})
+        )
+        eventually(lambda: server.metric(QUEUED) > 0)
+        refused({"prompt": " river" * 990, "candidates": ["bank"]}, "--max-queued-tokens")
+    eventually(lambda: server.metric(IN_FLIGHT) == 0)
+    with ExitStack() as stack:
+        for _ in range(3):  # Requests whose bodies never arrive.
+            url = httpx.URL(server.url)
+            connection = stack.enter_context(socket.create_connection((url.host, url.port)))
+            connection.sendall(
+                b"POST /v1/score HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n"
+            )
+        eventually(lambda: server.metric(IN_FLIGHT) == 3)
+        refused(SMALL, "--max-in-flight")
+        assert server.http.get("/health").status_code == 200
+        assert connection.recv(100).startswith(b"HTTP/1.1 504")
+    eventually(lambda: server.metric(IN_FLIGHT) == 0)
+
+
+def test_a_request_has_a_deadline(doomed):
+    server = doomed["limited"]
+    long = ENDLESS | {"n": 64}
+    assert server.refusal("/v1/completions", 504, **long)["code"] == "timeout"
+    last_event = server.http.post("/v1/completions", json=long | {"stream": True}).text.split(
+        "data: "
+    )[-1]
+    assert json.loads(last_event)["error"]["code"] == "timeout"
+    eventually(lambda: is_idle(server))
+    assert [json.loads(line).get("status") for line in server.log.splitlines()].count(504) >= 1
+
+
+def test_a_nan_is_an_error_and_harms_no_other_request(doomed):
+    server = doomed["limited"]
+    assert (
+        server.refusal(status=500, prompt="Ice is" + POISON, candidates=["a"])["code"]
+        == "non_finite_logprob"
+    )
+    assert server.refusal("/v1/guard", 500, text="Ice is" + POISON)["code"] == "non_finite_logprob"
+    assert server.refusal(status=500, prompt="Ice is" + POISON + " and", candidates=["a b"])
+    assert server.score(**SMALL)["candidates"][0]["logprob"] < 0  # It shares their first token.
+
+
+def test_sigkill_leaves_no_engine_behind(doomed):
+    server = doomed["limited"]
+    assert server.url
+    engine = engine_processes(server)
+    server.process.kill()
+    eventually(lambda: all_gone(engine))
+
+
+def clean_batch(items):
+    return {
+        "candidates": ["river bank"],
+        "items": [{"prompt": f"{n}" + " river" * 2000} for n in range(items)],
+    }
+
+
+def test_sigterm_drains_and_then_exits(doomed):
+    server = doomed["drained"]
+    with ThreadPoolExecutor(4) as pool:
+        replies = [pool.submit(server.post, "/v1/score/batch", **clean_batch(12)) for _ in range(4)]
+        eventually(lambda: server.metric(IN_FLIGHT) == 4)
+        engine = engine_processes(server)
+        server.process.send_signal(signal.SIGTERM)
+        assert all("choice" in item for reply in replies for item in reply.result()["data"])
+    assert server.process.wait(60) == 0
+    eventually(lambda: all_gone(engine))
+
+
+def test_a_dead_engine_fails_requests_and_ends_the_process(doomed):
+    server = doomed["crashed"]
+    with ThreadPoolExecutor(2) as pool:
+        refusals = [
+            pool.submit(server.refusal, "/v1/score/batch", 503, **clean_batch(400)),
+            pool.submit(server.refusal, "/v1/completions", 503, **ENDLESS, n=16),
+        ]
+        eventually(lambda: server.metric(IN_FLIGHT) == 2 and server.metric(QUEUED) > 10_000)
+        for process in engine_processes(server):
+            process.kill()
+        assert [refusal.result()["code"] for refusal in refusals] == ["engine_dead"] * 2
+    assert server.http.get("/health").status_code == 503
+    assert server.process.wait(60) == 1 and "engine stopped" in server.log

@@ -1,6 +1,7 @@
 """Engines are slow to start, so tests share them."""
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -18,10 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SMALL_CACHE = "--kv-cache-memory-bytes=200000000"
+FITTED_GUARD = f"--task=guard={Path(__file__).parent}/stored/fitted-task-v1.toml"
 ENGINES = {
     "tree": lambda folder: Server(SMOL),
     "portable": lambda folder: Server(
-        SMOL, "--no-tree-pass", "--max-model-len=2048", api_key="test-key"
+        SMOL, "--no-tree-pass", "--max-model-len=2048", FITTED_GUARD, api_key="test-key"
     ),
     "gpt2": lambda folder: Server(
         GPT2,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from scorer.errors import ScorerError
-from scorer.tasks.files import load_task, task_text
+from scorer.tasks.files import load_task, save_task
 from scorer.tasks.lettered import fenced
 from scorer.tasks.run import window_spans
 from scorer.tasks.task import Window
@@ -99,7 +99,7 @@ def test_a_question_averages_over_rotations(tree, reference, orders):
 
 def test_a_stored_version_1_task_keeps_its_meaning(tree, reference, tmp_path):
     task = load_task(str(STORED / "fitted-task-v1.toml"))
-    (tmp_path / "again.toml").write_text(task_text(task))
+    save_task(task, tmp_path / "again.toml")
     assert load_task(str(tmp_path / "again.toml")) == task
 
     reply = tree.score(task=task.as_data(), input={"text": "Hello"}, logprob_token_ids=[50])

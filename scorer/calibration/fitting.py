@@ -1,4 +1,4 @@
-"""The three kinds of fit, and the choice between them by cross-validated log loss."""
+"""The three kinds of fit, and their cross-validation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,6 @@ class Method:
 class Trial:
     method: Method
     held_out: Floats  # Each row's log probabilities, from a fit that did not see it.
-    log_loss: float
 
 
 _METHODS = (
@@ -47,14 +46,10 @@ _METHODS = (
 )
 
 
-def rarest_label_rows(gold: NDArray[np.int64], labels: int) -> int:
-    return int(np.bincount(gold, minlength=labels).min())
-
-
 def cross_validate(examples: Examples) -> list[Trial]:
     """Every method that there are rows enough for, simplest first."""
-    rows, labels = examples.logs.shape
-    rarest = rarest_label_rows(examples.gold, labels) if examples.fixed_labels else 0
+    counts = np.bincount(examples.gold, minlength=examples.logs.shape[1])
+    rarest = counts.min() if examples.fixed_labels else 0
     splitter = StratifiedKFold if rarest >= FOLDS else KFold
     folds = list(splitter(FOLDS, shuffle=True, random_state=0).split(examples.logs, examples.gold))
     trials = []
@@ -68,9 +63,7 @@ def cross_validate(examples: Examples) -> list[Trial]:
             held_out[test] = log_softmax(
                 examples.logs[test] * scale + bias + readout @ weights.T, axis=1
             )
-        trials.append(
-            Trial(method, held_out, float(-held_out[np.arange(rows), examples.gold].mean()))
-        )
+        trials.append(Trial(method, held_out))
     return trials
 
 

@@ -35,5 +35,12 @@ def load_task(source: str) -> Task:
     raise ScorerError(f"Cannot use the task {source}: {problem}", param="task")
 
 
-def task_text(task: Task) -> str:
-    return tomli_w.dumps({"version": FORMAT_VERSION, **task.as_data()})
+def save_task(task: Task, path: Path) -> None:
+    """Whole or not at all, so that a full disk cannot ruin the file that it replaces."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        draft.write_text(tomli_w.dumps({"version": FORMAT_VERSION, **task.as_data()}), "utf-8")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise ScorerError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,61 @@
+"""Scores a labelled file, and gathers what the fits learn from."""
+
+import math
+from collections import defaultdict
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+from msgspec.structs import replace
+
+from scorer.api import Score
+from scorer.calibration.fitting import Examples
+from scorer.errors import ScorerError
+from scorer.jobs.backend import Backend, Outcome
+from scorer.jobs.labelled import Labelled
+from scorer.jobs.output import Tally
+from scorer.jobs.reading.table import Row
+from scorer.jobs.run import run_job
+from scorer.jobs.scoring import score_rows
+from scorer.tasks.fit import log_probabilities
+from scorer.tasks.task import Task
+
+_READOUT_WIDTH = 128
+_SURVEY_ROWS = 48
+
+
+def readout_tokens(backend: Backend, task: Task, labelled: Labelled) -> list[int]:
+    """The tokens that are likeliest on average at the answer position. No label is looked at."""
+    table = labelled.table
+    sample = islice(table.rows(), 0, None, max(table.size // _SURVEY_ROWS, 1))
+    mass: dict[int, float] = defaultdict(float)
+    with closing(score_rows(backend, replace(task, top_logprobs=_READOUT_WIDTH), sample)) as scored:
+        for _, outcome in scored:
+            if isinstance(outcome, Score):
+                for entry in outcome.top_logprobs or ():
+                    mass[entry.id] += math.exp(entry.logprob)
+    return sorted(mass, key=lambda token: -mass[token])[:_READOUT_WIDTH]
+
+
+def gather(
+    backend: Backend, task: Task, labelled: Labelled, token_ids: list[int]
+) -> tuple[Examples, Tally]:
+    logs, gold, readout, tally = [], [], [], Tally()
+
+    def add(row: Row, outcome: Outcome) -> None:
+        try:
+            if isinstance(outcome, ScorerError):
+                raise outcome
+            gold.append(list(outcome.probabilities).index(labelled.gold(row)))
+        except ScorerError as error:
+            tally.add(row.number, error.message)
+            return
+        tally.add(row.number, None)
+        logs.append(log_probabilities(outcome))
+        readout.append(np.array(outcome.token_id_logprobs, np.float32))
+
+    run_job(backend, replace(task, logprob_token_ids=token_ids), labelled.table, observe=add)
+    width = max(map(len, logs), default=0)
+    padded = np.array([row + [-math.inf] * (width - len(row)) for row in logs])
+    fixed = task.fixed_labels() is not None
+    return Examples(padded, np.array(gold), np.array(readout, float), token_ids, fixed), tally

@@ -1,0 +1,86 @@
+"""scorer calibrate"""
+
+import os
+from pathlib import Path
+
+import click
+import msgspec
+
+from scorer.cli.job_options import input_options
+from scorer.cli.target import reach, target_options
+from scorer.errors import ScorerError
+
+
+@click.command()
+@input_options
+@click.option("--task", "task_name", required=True, help="A task file or built-in task.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The new task file.",
+)
+@click.option("--label", help="The gold column. Default: the task's `label`.")
+@click.option(
+    "--false-positive-rate",
+    type=click.FloatRange(0, 1),
+    default=0.05,
+    show_default=True,
+    help="For a task with a threshold: the share of negative rows that it may flag.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
+@target_options
+def command(
+    path: str,
+    sheet: str | None,
+    encoding: str | None,
+    task_name: str,
+    output: Path,
+    label: str | None,
+    false_positive_rate: float,
+    overwrite: bool,
+    as_json: bool,
+    url: str | None,
+    model: str | None,
+    api_key: str | None,
+) -> None:
+    """Fit a task to a labelled file.
+
+    Example: scorer calibrate labelled.jsonl --task guard --output my-guard.toml
+    """
+    from scorer.calibration.calibrate import calibrate, count_gold
+    from scorer.jobs.backend import Service
+    from scorer.jobs.labelled import open_labelled
+    from scorer.jobs.reading.table import InputFile
+    from scorer.tasks.files import load_task, save_task
+
+    if output.resolve() == Path(path).resolve():
+        raise ScorerError(f"{output} is the input. Choose another --output.")
+    if output.exists() and not overwrite:
+        raise ScorerError(f"{output} exists. Choose another --output, or pass --overwrite.")
+    if not os.access(output.parent, os.W_OK):
+        raise ScorerError(f"Cannot write {output}: its folder is missing, or it is read-only.")
+    with open_labelled(InputFile(path, sheet, encoding), load_task(task_name), label) as labelled:
+        counts = count_gold(labelled)
+        with reach(url, model, api_key) as address:
+            result = calibrate(Service(address), labelled, counts, false_positive_rate)
+    save_task(result.task, output)
+
+    rows = result.tally.rows - result.tally.errors
+    if as_json:
+        summary = {"rows": rows, "method": result.method, "threshold": result.task.threshold}
+        click.echo(
+            msgspec.json.encode(summary | {"held_out": result.held_out, "notes": result.notes})
+        )
+    else:
+        click.echo(
+            f"Cross-validated on {rows:,} rows, with gold values read as {labelled.reading}:"
+        )
+        click.echo(f"{'':26}" + "".join(f"{name:>10}" for name in result.held_out[result.method]))
+        for method, figures in result.held_out.items():
+            cells = "".join(f"{value:10.3f}" for value in figures.values())
+            click.echo(f"{method:26}{cells}{'  chosen' * (method == result.method)}")
+        click.echo("\n".join([*result.notes, f"Wrote {output}."]))
+    result.tally.raise_for_errors()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from scorer.engine.backlog import Backlog
 from scorer.engine.interface import Query
+from scorer.engine.parsers import thought_markers, tool_parser_class
 from scorer.engine.trie import Trie
 from scorer.engine.vllm_log import VllmLog
 from scorer.errors import ScorerError
@@ -72,6 +73,8 @@ def _start(settings: Settings) -> "Connection":
         from scorer.engine import machine
         from scorer.engine.connection import Connection
 
+    if settings.tool_call_parser:
+        tool_parser_class(settings.tool_call_parser)  # A wrong name fails before the model loads.
     fallback = machine.default_model()
     model = settings.model or fallback
     with _step(f"Reading the configuration of {model}"):
@@ -109,6 +112,10 @@ async def _prepare(connection: "Connection", settings: Settings) -> "VllmEngine"
     from scorer.engine.tree.setup import TreePassRefused, open_tree_pass
     from scorer.engine.vllm_engine import VllmEngine
 
+    # A parser that does not suit the model fails now, not in a request.
+    thought_markers(connection.llm)
+    if settings.tool_call_parser:
+        tool_parser_class(settings.tool_call_parser)(connection.llm.get_tokenizer())
     config = connection.llm.vllm_config
     cache = config.cache_config
     cache_unit = (

@@ -10,6 +10,7 @@ import msgspec
 
 from scorer.api import Message
 from scorer.errors import InvalidRequest, quoted
+from scorer.scoring.plain_tools import describe_tools, spell_call
 from scorer.scoring.prompt import Prompt
 from scorer.scoring.tokenizer import Tokenizer, any_of
 
@@ -26,6 +27,7 @@ class ChatTemplate:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self.source = str(tokenizer.hf.chat_template or "")
+        self.knows_tools = bool(re.search(r"\btools\b", self.source))
         # While the template runs, the character that could open a control token is hidden. Then
         # not even two messages, or a message and the template, can spell one between them.
         openers = {s if s[0].isalnum() or s[0].isspace() else s[0] for s in tokenizer.control_ids}
@@ -67,6 +69,11 @@ class ChatTemplate:
         prefill = turns[-1]["content"] if continued else ""
         if continued and not prefill and len(turns) > 1:
             turns.pop()
+        if tools and not self.knows_tools:
+            if turns[0]["role"] == "assistant":
+                turns.insert(0, {"role": "user", "content": ""})
+            # Not in a system message of its own, which some templates refuse.
+            turns[0]["content"] = f"{describe_tools(tools)}\n\n{turns[0]['content']}"
         if prefill:
             # Templates trim content and close the turn, so they get a marker in its place.
             turns[-1]["content"] = self._marker
@@ -103,6 +110,9 @@ class ChatTemplate:
             except (ValueError, RecursionError):
                 where = f"{param}.tool_calls[{index}].function.arguments"
                 raise InvalidRequest(f"`{where}` is not valid JSON.", param=where) from None
+        if "tool_calls" not in self.source and (calls := turn.pop("tool_calls", None)):
+            spelled = (spell_call(call["function"]) for call in calls)
+            turn["content"] = "\n".join(filter(None, (turn["content"], *spelled)))
         return turn
 
     def _apply(

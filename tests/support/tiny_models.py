@@ -16,20 +16,29 @@ THINKING_TEMPLATE = (
     "{{ '\\n</think>\\n\\n' }}{% endif %}"
     "{% endif %}"
 )
-# Writes its own BOS, builds control tokens from parts, and ends a turn with no EOS.
+# What a template that knows tools puts first, in the syntaxes of Qwen3 and of Qwen3.5.
+TOOLS_TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}\nCall them as <tool_call>CALL"
+    "</tool_call><|im_end|>\n{% endif %}"
+)
+JSON_CALL, XML_CALL = '{"name": ..., "arguments": ...}', "<function=f><parameter=p>...</function>"
+# Writes its own BOS, builds control tokens from parts, and ends a turn with no EOS. Its tool calls
+# are Llama 3's.
 BOS_TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>\\n' + m.content }}<|end|>"
+    "{{ bos_token }}{% if tools %}<|start_header_id|>{{ tools | tojson }} Call them as "
+    '{"name": NAME, "parameters": ARGUMENTS}{% endif %}'
+    "{% for m in messages %}{{ '<|' + m.role + '|>\\n' + m.content }}<|end|>"
     "{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\\n' }}{% endif %}"
 )
 
 
-def thinking_tokenizer():
+def thinking_tokenizer(call=JSON_CALL):
     """Byte-level BPE whose thinking and tool markers are not marked special, as in Qwen."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "<table>"])
-    tokenizer.chat_template = THINKING_TEMPLATE
+    tokenizer.chat_template = TOOLS_TEMPLATE.replace("CALL", call) + THINKING_TEMPLATE
     return tokenizer
 
 
@@ -57,7 +66,9 @@ def sentencepiece_tokenizer(folder):
     config = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True, "legacy": False}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokenizer.add_tokens(["<|user|>", "<|assistant|>", "<|end|>"], special_tokens=True)
+    tokenizer.add_tokens(
+        ["<|user|>", "<|assistant|>", "<|end|>", "<|python_tag|>"], special_tokens=True
+    )
     tokenizer.chat_template = BOS_TEMPLATE
     return tokenizer
 
@@ -84,6 +95,7 @@ def _save(folder, tokenizer, config_class, **shape):
     )
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
+    model.generation_config.update(do_sample=True, top_k=1)  # Defaults that must not apply.
     # Values that bfloat16 holds exactly, so that the reference has the same weights in any dtype.
     model.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -101,7 +113,7 @@ def tiny_hybrid(folder):
 
     return _save(
         folder,
-        thinking_tokenizer(),
+        thinking_tokenizer(XML_CALL),
         Qwen3_5TextConfig,
         layer_types=["linear_attention", "full_attention"],
         head_dim=128,

@@ -1,0 +1,106 @@
+"""Generates all the choices of a request side by side. Whole and streamed replies both use this."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from scorer.chat.replies import CompletionUsage, PromptTokensDetails
+from scorer.chat.requests import GenerationRequest
+from scorer.chat.transcript import Transcript, Written
+from scorer.concurrency import map_together
+from scorer.engine.generation import Finish, Sampling, Token, generate
+from scorer.scoring.tokenizer import Tokenizer
+from scorer.trace import current_trace
+
+if TYPE_CHECKING:
+    from scorer.engine.vllm_engine import VllmEngine
+
+
+@dataclass(frozen=True)
+class Piece:
+    index: int
+    written: list[Written]
+    finish: Finish | None
+    prompt: list[Token]
+    stop_matched: bool
+
+    @property
+    def text(self) -> str:
+        return "".join(written.text for written in self.written)
+
+
+class Choices:
+    def __init__(
+        self,
+        engine: "VllmEngine",
+        tokenizer: Tokenizer,
+        request: GenerationRequest,
+        prompts: list[tuple[list[int], Sampling]],
+    ) -> None:
+        self._engine = engine
+        self._tokenizer = tokenizer
+        self._prompts = prompts
+        self._stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
+        self._seed = request.seed
+        self._pieces: asyncio.Queue[Piece | Exception] = asyncio.Queue()
+        self._generated = 0
+        self._cached: dict[int, int] = {}
+        self.per_prompt = request.n or 1
+        self.count = len(prompts) * self.per_prompt
+
+    @property
+    def usage(self) -> CompletionUsage:
+        read = sum(len(prompt) for prompt, _ in self._prompts)
+        cached = PromptTokensDetails(sum(self._cached.values()))
+        return CompletionUsage(read, self._generated, read + self._generated, cached)
+
+    async def pieces(self) -> AsyncGenerator[Piece, None]:
+        """Each choice's pieces in order; its last has a `finish`. Closing drops the rest."""
+        waiting = self.usage.prompt_tokens * self.per_prompt
+        with self._engine.backlog.hold(waiting), current_trace().stage("engine"):
+            work = asyncio.create_task(self._generate_all())
+            try:
+                unfinished = self.count
+                while unfinished:
+                    if isinstance(piece := await self._pieces.get(), Exception):
+                        raise piece
+                    unfinished -= piece.finish is not None
+                    yield piece
+            except BaseException:
+                work.cancel()
+                raise
+            finally:
+                await asyncio.wait([work])
+
+    async def _generate_all(self) -> None:
+        try:
+            await map_together(self._generate, range(self.count))
+        except Exception as failure:
+            self._pieces.put_nowait(failure)
+
+    async def _generate(self, index: int) -> None:
+        number, repeat = divmod(index, self.per_prompt)
+        prompt, sampling = self._prompts[number]
+        if self._seed is not None:
+            sampling = replace(sampling, seed=self._seed + repeat)
+        transcript = Transcript(self._stops)
+        async with aclosing(generate(self._engine.connection, prompt, sampling)) as steps:
+            async for step in steps:
+                if not repeat:
+                    self._cached[number] = step.cached_tokens
+                finish = step.finish
+                for token in step.tokens:
+                    self._generated += 1
+                    ends = step.finish == "stop" and token is step.tokens[-1]
+                    transcript.add(token, b"" if ends else self._tokenizer.token_bytes(token.id))
+                    if transcript.stopped:
+                        finish = "stop"
+                        break
+                written = transcript.take(last=finish is not None)
+                self._pieces.put_nowait(
+                    Piece(index, written, finish, step.prompt, transcript.stopped)
+                )
+                if transcript.stopped:
+                    return

@@ -1,0 +1,152 @@
+"""/v1/completions: raw prompts, continued or echoed with their logprobs."""
+
+import secrets
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from scorer.chat.choices import Choices, Piece
+from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
+from scorer.chat.requests import CompletionRequest
+from scorer.chat.sampling import sampling_options, token_budget
+from scorer.chat.transcript import Transcript, Written
+from scorer.engine.generation import Sampling, Token
+from scorer.errors import InvalidRequest
+from scorer.scoring.encoding import Encoder
+
+if TYPE_CHECKING:
+    from scorer.engine.vllm_engine import VllmEngine
+
+_DEFAULT_TOKENS = 16
+
+
+class TextCompletion:
+    """One request. Constructing it encodes and checks the prompts."""
+
+    def __init__(
+        self, engine: "VllmEngine", encoder: Encoder, request: CompletionRequest, max_choices: int
+    ) -> None:
+        self._encoder = encoder
+        self._tokenizer = encoder.tokenizer
+        self._request = request
+        self._model = engine.model_name
+        self._id, self._created = f"cmpl-{secrets.token_hex(12)}", int(time.time())
+        self._given = _prompts(request, max_choices)
+        self._ids = [self._encode(prompt) for prompt in self._given]
+        self._lengths: dict[int, int] = {}  # The characters so far of each choice that has begun.
+        options = sampling_options(request, encoder)
+        reads_prompt = bool(request.echo) and request.logprobs is not None
+
+        def sampling(ids: list[int]) -> Sampling:
+            wanted = request.max_tokens
+            budget = token_budget(ids, "prompt", wanted, "max_tokens", engine.max_model_len)
+            return Sampling(
+                min(budget, _DEFAULT_TOKENS) if wanted is None else budget,
+                options,
+                top_logprobs=request.logprobs,
+                prompt_logprobs=reads_prompt,
+            )
+
+        prompts = [(ids, sampling(ids)) for ids in self._ids]
+        self._choices = Choices(engine, self._tokenizer, request, prompts)
+
+    def _encode(self, prompt: str | list[int]) -> list[int]:
+        tokenizer = self._tokenizer
+        if isinstance(prompt, str):
+            text = tokenizer.activate(prompt)
+            self._encoder.refuse_if_far_too_long(text, "prompt")
+            prompt = tokenizer.with_bos(tokenizer.encode(text)) or tokenizer.empty_context()
+        self._encoder.check_token_ids(prompt, "prompt")
+        return prompt
+
+    async def whole(self) -> Completion:
+        choices = [self._empty(index) for index in range(self._choices.count)]
+        async with aclosing(self._choices.pieces()) as pieces:
+            async for piece in pieces:
+                self._extend(choices[piece.index], piece)
+        return self._reply(choices, self._choices.usage)
+
+    async def events(self) -> AsyncGenerator[Completion, None]:
+        async with aclosing(self._choices.pieces()) as pieces:
+            async for piece in pieces:
+                choice = self._empty(piece.index)
+                self._extend(choice, piece)
+                yield self._reply([choice])
+        if self._request.streams_usage:
+            yield self._reply([], self._choices.usage)
+
+    def _reply(
+        self, choices: list[CompletionChoice], usage: CompletionUsage | None = None
+    ) -> Completion:
+        return Completion(self._id, "text_completion", self._created, self._model, choices, usage)
+
+    def _empty(self, index: int) -> CompletionChoice:
+        wanted = self._request.logprobs is not None
+        return CompletionChoice(
+            index, "", CompletionLogprobs([], [], [], []) if wanted else None, None
+        )
+
+    def _extend(self, choice: CompletionChoice, piece: Piece) -> None:
+        if piece.index not in self._lengths:
+            if self._request.echo:
+                self._echo(choice, piece)
+            self._lengths[piece.index] = len(choice.text)
+        self._record(choice, piece.written, self._lengths[piece.index])
+        choice.text += piece.text
+        choice.finish_reason = piece.finish
+        self._lengths[piece.index] += len(piece.text)
+
+    def _echo(self, choice: CompletionChoice, piece: Piece) -> None:
+        number = piece.index // self._choices.per_prompt
+        transcript = Transcript()
+        for token in piece.prompt or map(Token, self._ids[number]):
+            transcript.add(token, self._tokenizer.token_bytes(token.id))
+        written = transcript.take(last=True)
+        spelled, given = "".join(each.text for each in written), self._given[number]
+        choice.text = given if isinstance(given, str) else spelled
+        # Encoding may have put a BOS and a space in front, which take no room in the text.
+        self._record(choice, written, len(choice.text) - len(spelled))
+
+    def _record(self, choice: CompletionChoice, written: list[Written], offset: int) -> None:
+        if (logprobs := choice.logprobs) is None:
+            return
+        for each in written:
+            token = each.token
+            logprobs.tokens.append(self._tokenizer.show([token.id]))
+            logprobs.token_logprobs.append(token.logprob)
+            logprobs.top_logprobs.append(self._alternatives(token))
+            logprobs.text_offset.append(max(offset, 0))
+            offset += len(each.text)
+
+    def _alternatives(self, token: Token) -> dict[str, float] | None:
+        if token.logprob is None:
+            return None
+        named: dict[str, float] = {}
+        own = self._tokenizer.show([token.id])
+        for other, logprob in (dict(token.top) | {token.id: token.logprob}).items():
+            name = self._tokenizer.show([other])
+            if other != token.id and (name == own or name in named):  # Two tokens spelled alike.
+                name = f"token_id:{other}"
+            named[name] = logprob
+        return named
+
+
+def _prompts(request: CompletionRequest, max_choices: int) -> list[str | list[int]]:
+    given: Any = "" if request.prompt is None else request.prompt
+    kinds = set(map(type, given)) if isinstance(given, list) else {int}
+    prompts: list[str | list[int]] = [given] if kinds == {int} else given
+    if len(kinds) != 1 or [] in prompts:
+        raise InvalidRequest(
+            "`prompt` must be a text, or an array of texts, of token ids, or of arrays of token "
+            "ids. No array may be empty.",
+            param="prompt",
+        )
+    if (count := len(prompts) * (request.n or 1)) > max_choices:
+        raise InvalidRequest(
+            f"`prompt` and `n` ask for {count:,} choices; the limit is {max_choices:,} "
+            "(--max-batch-items).",
+            param="prompt",
+            code="too_many_items",
+        )
+    return prompts

@@ -1,0 +1,60 @@
+"""A request's sampling fields, checked against the model. Its own defaults never apply."""
+
+import re
+from typing import Any
+
+from scorer.chat.requests import GenerationRequest
+from scorer.errors import InvalidRequest, quoted
+from scorer.scoring.encoding import Encoder
+
+_PASSED_ON = (
+    "temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty",
+    "repetition_penalty", "ignore_eos",
+)  # fmt: skip
+
+
+def sampling_options(
+    request: GenerationRequest, encoder: Encoder, end_token: int | None = None
+) -> dict[str, Any]:
+    """`end_token` ends the text, as the model's EOS does."""
+    options = {name: value for name in _PASSED_ON if (value := getattr(request, name)) is not None}
+    options["top_k"] = min(request.top_k or 0, 2**31 - 1)
+    if request.top_p is not None and request.top_p < 1e-6:  # Only the likeliest token is left.
+        options |= {"top_p": 1.0, "temperature": 0.0}
+    options["logit_bias"] = _logit_bias(request.logit_bias or {}, encoder) or None
+    stop_ids = request.stop_token_ids or []
+    encoder.check_token_ids(stop_ids, "stop_token_ids")
+    if end_token is not None and not request.ignore_eos:
+        stop_ids = [*stop_ids, end_token]
+    return options | {"stop_token_ids": stop_ids}
+
+
+def _logit_bias(given: dict[str, float], encoder: Encoder) -> dict[int, float]:
+    if len(given) > 1024:  # The most that vLLM's V2 runner has room for.
+        raise InvalidRequest(
+            f"`logit_bias` has {len(given):,} entries; the limit is 1,024.", param="logit_bias"
+        )
+    for key in given:
+        if not re.fullmatch(r"-?[0-9]{1,20}", key):
+            raise InvalidRequest(
+                f"`logit_bias` has the key {quoted(key)}, which is not a token id.",
+                param="logit_bias",
+                code="invalid_token_id",
+            )
+    bias = {int(key): value for key, value in given.items()}
+    encoder.check_token_ids(list(bias), "logit_bias")
+    return bias
+
+
+def token_budget(prompt: list[int], param: str, wanted: int | None, name: str, limit: int) -> int:
+    """How many tokens may follow `prompt`: `wanted`, or without it as many as there is room for."""
+    needed = 1 if wanted is None else wanted
+    if len(prompt) + needed > limit:
+        reply = "the reply needs 1" if wanted is None else f"`{name}` is {wanted}"
+        raise InvalidRequest(
+            f"`{param}` has {len(prompt)} tokens and {reply}, {len(prompt) + needed} in all; the "
+            f"model's limit is {limit}.",
+            param=param if len(prompt) >= limit else name,
+            code="context_length_exceeded",
+        )
+    return limit - len(prompt) if wanted is None else wanted

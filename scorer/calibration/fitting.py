@@ -42,7 +42,7 @@ class Trial:
 _METHODS = (
     Method("temperature"),
     Method("temperature and bias", bias=True),
-    *(Method(f"wide readout, ridge {ridge:g}", True, ridge) for ridge in (10.0, 1.0, 0.1)),
+    *(Method(f"wide readout, ridge {ridge:g}", True, ridge) for ridge in (100.0, 10.0, 1.0)),
 )
 
 

@@ -70,7 +70,7 @@ def main():
         args.data / f"deepset_prompt_injections_{split}.jsonl" for split in ("train", "test")
     )
     with (
-        Server(args.model, "--max-model-len=2048") as server,
+        Server(args.model, "--max-model-len=2048", "--tree-cache-tokens=3000") as server,
         tempfile.TemporaryDirectory() as folder,
     ):
         report("Unfitted", scorer("eval", test, "--task=guard", "--url", server.url))

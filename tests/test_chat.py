@@ -182,6 +182,14 @@ def test_a_seed_repeats_and_the_models_sampling_defaults_do_not_apply(qwen3):
     assert len(set(texts(7))) == 3  # The model's own `top_k` is 1.
 
 
+def test_a_seed_repeats_however_many_passes_the_prompt_takes(qwen3):
+    # Several passes the first time; the second time, the prompt is in the cache.
+    first, second = (chat(qwen3, words(300, 5), temperature=1, seed=3, max_tokens=4) for _ in "12")
+    cached = [reply.usage.prompt_tokens_details.cached_tokens for reply in (first, second)]
+    assert cached[0] < 64 and cached[1] > 256
+    assert first.choices[0].message.content == second.choices[0].message.content
+
+
 @pytest.mark.parametrize("name", ["qwen3", "sliding"])
 @pytest.mark.parametrize(
     "messages",

@@ -1,8 +1,4 @@
-"""Keeps score reads from spoiling their neighbours' logprobs in vLLM's V1 sampler.
-
-When one request of a step sets `logprob_token_ids`, that sampler replaces the top-k of all the
-others with padding (https://github.com/vllm-project/vllm/pull/51789).
-"""
+"""Corrections to sampling in vLLM's V1 runner."""
 
 import dataclasses
 from typing import Any
@@ -14,7 +10,31 @@ from torch.nn.functional import pad
 def fix_sampler(runner: Any) -> None:
     sampler = getattr(runner, "sampler", None)
     if not hasattr(sampler, "gather_specific_token_logprobs"):
-        return  # The V2 runner has another sampler, without the fault.
+        return  # The V2 runner has another sampler, without these faults.
+    _keep_neighbours_logprobs(runner)
+    if runner.device.type == "cpu":
+        _seed_only_finished_prompts(runner)
+
+
+def _seed_only_finished_prompts(runner: Any) -> None:
+    """vLLM samples after each chunk of a prompt, and then rewinds the request's seeded generator.
+    A CPU's cannot be rewound, and trying kills the engine. So hide it until the prompt is done."""
+    original = runner.sample_tokens
+
+    def sample_tokens(*arguments: Any, **options: Any) -> Any:
+        generators, unfinished = runner.input_batch.generators, runner.discard_request_mask.np
+        hidden = {row: generators.pop(row) for row in list(generators) if unfinished[row]}
+        try:
+            return original(*arguments, **options)
+        finally:
+            generators.update(hidden)
+
+    runner.sample_tokens = sample_tokens
+
+
+def _keep_neighbours_logprobs(runner: Any) -> None:
+    """When one request of a step sets `logprob_token_ids`, the sampler replaces the top-k of all
+    the others with padding (https://github.com/vllm-project/vllm/pull/51789)."""
     original = runner.sampler.forward
 
     def forward(logits: Any, sampling_metadata: Any, **options: Any) -> Any:

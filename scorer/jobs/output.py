@@ -48,12 +48,12 @@ class Output:
         self.tally = Tally()
         self._path, self._file, self._form = path, file, form
         self._state = state_of(table, task)
-        self._resumable = _is_plain_file(path)
+        self.resumable = _is_plain_file(path)
         self._end = 0
 
     def take_over(self) -> None:
         """Accepts what is already in the file as this job's, or refuses."""
-        if not self._resumable or not self._path.stat().st_size:
+        if not self.resumable or not self._path.stat().st_size:
             return
         if (found := read_state(self._path)) is None:
             raise self._refusal("already exists, with no record of a job that could resume")
@@ -79,10 +79,10 @@ class Output:
         if self.tally.rows and model != self._state.model:
             raise self._refusal(f"was written by another model, {self._state.model}, not {model}")
         with _writing(self._path):
-            if self._resumable:
+            if self.resumable:
                 self._file.truncate(self._end)
             if not self.tally.rows:
-                if self._resumable:
+                if self.resumable:
                     os.fsync(self._file.fileno())  # Old rows must be gone before the state is new.
                     write_state(self._path, replace(self._state, model=model))
                 self._append(self._form.header)

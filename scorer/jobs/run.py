@@ -47,7 +47,7 @@ def run_job(
                     observe(row, outcome)
                 advance()
     except ScorerError as error:
-        if not output or not output.tally.rows:
+        if not (output and output.resumable and output.tally.rows):
             raise
         raise ScorerError(
             f"{error.message} {output.tally.rows:,} of {table.size:,} rows are written; the same "

@@ -27,7 +27,9 @@ def facts(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Gold values in {quoted(summary['label_column'])} are {_READINGS[reading]}.")
     if positive := summary["positive_label"]:
         lines.append(f"The positive label is {quoted(positive)}.")
-    return lines + [f"Warning {code} on {n:,} rows." for code, n in summary["warnings"].items()]
+    return lines + [
+        f"Rows with the warning {code}: {n:,}." for code, n in summary["warnings"].items()
+    ]
 
 
 def metric_lines(summary: dict[str, Any]) -> list[MetricLine]:

@@ -18,6 +18,8 @@ from scorer.cli.target import reach, target_options
 )
 @overwrite_option
 @concurrency_option
+@click.option("--ray", metavar="ADDRESS", help="Load --model on this Ray cluster, or on `local`.")
+@click.option("--workers", type=click.IntRange(1), help="Engines to run with --ray. Default: 1.")
 @target_options
 def command(
     path: str,
@@ -27,6 +29,8 @@ def command(
     task_name: str | None,
     overwrite: bool,
     concurrency: int,
+    ray: str | None,
+    workers: int | None,
     url: str | None,
     model: str | None,
     api_key: str | None,
@@ -40,16 +44,25 @@ def command(
     """
     from scorer.jobs.backend import Backend, Service
     from scorer.jobs.output import open_output
+    from scorer.jobs.ray_cluster import ray_backend
     from scorer.jobs.reading.table import InputFile
     from scorer.jobs.requests import open_rows
     from scorer.jobs.run import run_job
     from scorer.tasks.files import load_task
 
+    if workers and not ray:
+        raise click.UsageError("--workers needs --ray.")
+    if ray and (url or not model):
+        raise click.UsageError("With --ray, each worker loads --model. Give that, and no --url.")
     task = load_task(task_name) if task_name is not None else None
     with ExitStack() as stack:
         table = stack.enter_context(open_rows(InputFile(path, sheet, encoding), task))
         written = stack.enter_context(open_output(output, table, task, overwrite=overwrite))
-        backend: Backend = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
+        backend: Backend
+        if ray and model:
+            backend = stack.enter_context(ray_backend(ray, model, workers or 1, concurrency))
+        else:
+            backend = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(backend, task, table, written)
     written.tally.raise_for_errors()
     click.echo(f"Scored {written.tally.rows:,} rows, with no errors.", err=True)

@@ -28,7 +28,7 @@ def delimited(path: Path, encoding: str, expected: Sequence[str]) -> Source:
         delimiter = _NO_DELIMITER
     sample = islice(filled(lines(delimiter)), header.position, header.position + _SAMPLE_ROWS)
     # Typed as `a, b, c`: the space belongs to the delimiter.
-    spaced = all(cell.startswith(" ") for line in sample for cell in line.cells[1:] if cell)
+    spaced = all(cell.startswith(" ") for line in sample for cell in line.cells[1:2])
     read = partial(lines, delimiter, spaced and delimiter != _NO_DELIMITER)
     return grid_source(read, find_header(read(), expected))
 

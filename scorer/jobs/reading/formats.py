@@ -35,7 +35,7 @@ def open_source(
             log.warning("The input is not UTF-8, so it is read as Windows-1252. See --encoding.")
     with open_text(path, encoding) as text:
         head = text.read(2**16).lstrip()
-    if "\0" in head[:100]:
+    if "\0" in head[:100].partition("\n")[0]:
         raise Unreadable("It is not JSON Lines, JSON, CSV, TSV, Parquet or xlsx.")
 
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix

@@ -29,14 +29,18 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
 def find_header(lines: Iterable[Line], expected: Sequence[str]) -> Header:
     """The first row that names the most expected columns. What is above it is a title."""
     wanted = set(map(loose, expected))
-    best, best_rank = Header([], 0, 0), (-1, False)
-    for position, line in enumerate(islice(filled(lines), HEADER_WITHIN)):
+    best = Header([], 0, 0)
+    top = list(islice(filled(lines), HEADER_WITHIN))
+    for position, line in enumerate(top):
         names = [str(cell) for cell in line.cells]
         known = len(wanted & {loose(name) for name in names if len(name) < 1000})
-        is_title = all(map(_is_blank, names[1:]))
-        # Without a match, this only chooses the row that the error shows.
-        if (rank := (known, not is_title)) > best_rank:
-            best, best_rank = Header(names, position, known), rank
+        # A title may be a column's name too. It yields to a row as wide as those below it.
+        heads_rows = not _is_title(names) and all(
+            len(below.cells) == len(names) for below in top[position + 1 : position + 3]
+        )
+        replaces_title = known == best.known and heads_rows and _is_title(best.names)
+        if not position or known > best.known or replaces_title:
+            best = Header(names, position, known)
     return best
 
 
@@ -57,7 +61,7 @@ def grid_source(lines: Callable[[], Iterator[Line]], header: Header) -> Source:
                 )
             yield Record(dict(zip(keys, cells, strict=False)), problem)
 
-    return Source(records, names)
+    return Source(records, names, is_grid=True)
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
@@ -69,6 +73,10 @@ def unique_names(names: Iterable[str]) -> list[str]:
             free = f"{name} ({copy})"
         taken[free] = None
     return list(taken)
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    return all(map(_is_blank, cells[1:]))
 
 
 def _is_blank(cell: Any) -> bool:

@@ -46,7 +46,9 @@ def json_values(path: Path, encoding: str, in_array: bool) -> Iterator[Record]:
                 yield _record(msgspec.json.decode(_EXACT_NUMBERS.encode(value)))
                 count += 1
         except (ijson.JSONError, ValueError, RecursionError) as error:
-            cause = str(error).splitlines()[0].rstrip(".")
+            # The parser's second line shows the place.
+            lines = filter(None, map(str.strip, str(error).splitlines()[:2]))
+            cause = " Near: ".join(lines).rstrip(".")
             raise Unreadable(f"It is not valid JSON after {count:,} rows: {cause}.") from None
 
 

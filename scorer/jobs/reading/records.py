@@ -23,6 +23,7 @@ class Record(NamedTuple):
 class Source:
     records: Callable[[], Iterator[Record]]  # Each call starts again from the first.
     header: list[str] | None = None  # None where each record names its own fields.
+    is_grid: bool = False  # A spreadsheet's cells, which cannot hold a list or null.
 
 
 @functools.lru_cache(maxsize=4096)

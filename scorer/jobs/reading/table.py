@@ -96,7 +96,7 @@ class Table:
                         values[name] = cells[found[0]]
                     if len(found) > 1 and name not in (ID, *found):
                         problem = f"{len(found)} fields could be `{name}`: {_listed(found)}."
-                yield Row(number, cells, values, problem, self.has_header)
+                yield Row(number, cells, values, problem, self._source.is_grid)
         self._check_unchanged()
 
     def digest(self) -> str:

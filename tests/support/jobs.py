@@ -1,0 +1,49 @@
+"""Running jobs in tests and benchmarks."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from scorer.cli import main
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+SENTIMENT = EXAMPLES / "sentiment.toml"
+
+
+def run(*args):
+    """In this process, which saves each test the imports."""
+    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+
+
+def command(*args, prelude="pass"):
+    return [
+        sys.executable,
+        "-c",
+        f"{prelude}\nfrom scorer.cli import main; main()",
+        *map(str, args),
+    ]
+
+
+def write_reviews(path, count):
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "review", "sentiment"])
+        for n in range(1, count + 1):
+            writer.writerow([f"r{n}", f'Review {n}:\n"très bien"', ["negative", "positive"][n % 2]])
+    return path
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def peak_megabytes(*args):
+    """Linux only. `getrusage` would count the parent's memory too."""
+    prelude = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+    done = subprocess.run(command(*args, prelude=prelude), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout.partition("VmHWM:")[2].split()[0]) / 1024

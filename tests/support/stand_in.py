@@ -1,0 +1,87 @@
+"""A scripted service, for faults and for more rows than a model could score in a test."""
+
+import json
+import math
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def reply(logprobs, model="stand-in"):
+    """The score that has these logprobs, by label."""
+    peak = max(logprobs.values())
+    total = sum(math.exp(value - peak) for value in logprobs.values())
+    shares = {label: math.exp(value - peak) / total for label, value in logprobs.items()}
+    entries = [
+        {"candidate": label, "probability": shares[label], "logprob": value}
+        | {"first_token_logprob": value, "is_greedy": False, "tokens": []}
+        for label, value in logprobs.items()
+    ]
+    usage = {"prompt_tokens": 1, "candidate_tokens": 2, "computed_tokens": 1, "cached_tokens": 0}
+    return {
+        "id": "score-0",
+        "object": "score",
+        "model": model,
+        "choice": max(shares, key=shares.get),
+        "probabilities": shares,
+        "candidate_mass": 1.0,
+        "separator": " ",
+        "candidates": entries,
+        "usage": usage,
+        "warnings": [],
+    }
+
+
+def refusal(message):
+    return {"error": {"message": message, "type": "server_error", "param": None, "code": None}}
+
+
+class StandIn:
+    """Scores each item the same. `fault(items)` may return a status to refuse a batch with, or
+    "drop" to close the connection. `scored` holds the items that were answered."""
+
+    def __init__(self):
+        self.model, self.scored, self.fault = "stand-in", [], lambda items: None
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.script = self
+        self._server.handle_error = lambda *_: None  # Tests kill their clients.
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self._send(200, {"data": [{"id": self.server.script.model}]})
+
+    def do_POST(self):
+        script = self.server.script
+        items = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["items"]
+        if (fault := script.fault(items)) == "drop":
+            self.close_connection = True
+        elif fault:
+            self._send(fault, refusal(f"Scripted {fault}."))
+        else:
+            script.scored += items
+            score = reply({"negative": -1.0, "positive": -2.0}, script.model)
+            self._send(200, {"object": "list", "data": [score] * len(items)})
+
+    def _send(self, status, data):
+        body = json.dumps(data).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        if status == 429:
+            self.send_header("Retry-After", "1")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,206 @@
+"""Files as people save them give the rows of a clean one, or an error that names the cause."""
+
+import csv
+import gzip
+import io
+import json
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scorer.errors import ScorerError
+from scorer.jobs.labelled import open_labelled
+from scorer.jobs.reading.table import InputFile, open_table
+from scorer.tasks.task import Task
+
+TEXTS = ["007", "NA", "null", "1.50", ' café, "€5"; ok ', "two\nlines", "a\tb", "x" * 30_000]
+ROWS = [[text, "yes"] for text in TEXTS]
+OBJECTS = [{"text": text, "label": "yes"} for text in TEXTS]
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in OBJECTS)
+
+
+def delimited(rows=ROWS, header=("text", "label"), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows([header, *rows])
+    return text.getvalue()
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(objects):
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(objects), file, row_group_size=3)
+    return file.getvalue()
+
+
+def saved(folder, name, content):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(folder / name)
+
+
+def read(path, **options):
+    """Each row's text, or None for a bad row."""
+    with open_table(InputFile(path, **options), ["text"], ["label"]) as table:
+        rows = list(table.rows())
+    assert [row.number for row in rows] == list(range(1, table.size + 1))
+    return [None if row.problem else row.values["text"] for row in rows]
+
+
+FORMS = {
+    "plain.csv": delimited(lineterminator="\n"),
+    "bom-crlf.csv": delimited().encode("utf-8-sig"),
+    "utf16.txt": delimited(delimiter="\t").encode("utf-16"),
+    "utf16-unmarked.csv": delimited().encode("utf-16-le"),
+    "windows.csv": delimited(delimiter=";").encode("cp1252"),
+    "sep-line.csv": "sep=;\r\n" + delimited(delimiter=";"),
+    "title.csv": "Text,\nExported today, by me\n\n" + delimited(),
+    "blank-rows.csv": delimited([part for row in ROWS for part in (row, [], ["", " "])]),
+    "header-spelling.csv": delimited(header=(" TEXT ", "Label")),
+    "joined.csv": delimited(ROWS[:2]) + "\ufeff" + delimited(ROWS[2:]),
+    "zipped.tsv.gz": gzip.compress(delimited(delimiter="\t").encode()),
+    "plain.jsonl": LINES,
+    "spaced.jsonl": LINES.replace("}\n", "}\r\n\r\n").replace('"text"', '"Text"', 3),
+    "utf16.jsonl": LINES.encode("utf-16"),
+    "nan.jsonl": LINES.replace('"yes"', "NaN"),
+    "lines.json": LINES,
+    "no-suffix": gzip.compress(LINES.encode()),
+    "array.json": json.dumps(OBJECTS, indent=1).encode("utf-8-sig"),
+    "array.jsonl": json.dumps(OBJECTS),
+    "indented.json": "\n".join(json.dumps(row, indent=1) for row in OBJECTS),
+    "table.parquet": parquet(OBJECTS),
+    "book.xlsx": workbook(Notes=[["Read me"]], Data=[["Title"], [], ["Text", "label"], *ROWS]),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_text(name, tmp_path):
+    assert read(saved(tmp_path, name, FORMS[name])) == TEXTS
+
+
+@given(st.lists(st.text(), min_size=1), st.sampled_from(",;\t"))
+def test_any_text_survives_csv(tmp_path_factory, texts, delimiter):
+    content = delimited([[text, "yes"] for text in texts], delimiter=delimiter)
+    assert read(saved(tmp_path_factory.getbasetemp(), "any.csv", content)) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("long.csv", "text\n" + "x" * 500_000, ["x" * 500_000]),
+        (
+            "one-column.csv",
+            'text\nHi, text\n"a, b"\n"Hi" I said\n',
+            ["Hi, text", "a, b", '"Hi" I said'],
+        ),
+        ("typed.csv", 'id, text, label\n1, "a, b", yes\n2, c, no\n', ["a, b", "c"]),
+        (
+            "unquoted.tsv",
+            'text\tlabel\n"Hi" I said\tyes\n"open\tno\nc\tno\n',
+            ['"Hi" I said', '"open', "c"],
+        ),
+        ("open-quote.csv", 'text,label\n"a,yes\nb,no\n"c",no\n', [None, "b", "c"]),
+        ("too-wide.csv", "text,label\na, b,yes\nc,no\n", [None, "c"]),
+        ("nul.csv", "text,label\na\0,yes\n", ["a\0"]),
+        ("mixed.csv", "text\nné\n".encode() + b"n\xe9\nb\n", ["né", None, "b"]),
+        (
+            "bad-lines.jsonl",
+            '[1]\n{"text": "a"}\n{"text": \n{"text": "\\ud800"}',
+            [None, "a", None, None],
+        ),
+        ("separators.jsonl", '{"text": "a\u2028b\x85c"}\n', ["a\u2028b\x85c"]),
+        ("numbers.xlsx", workbook(Data=[["text"], [7], [1.5]]), [7, 1.5]),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 16 else "",
+)
+def test_awkward_rows_spoil_no_others(name, content, texts, tmp_path):
+    assert read(saved(tmp_path, name, content)) == texts
+
+
+TWO_SHEETS = workbook(A=[["text"], ["a"]], B=[["text"], ["b"]])
+REFUSED = {
+    "typo.csv": ("txet,label\na,b\n", "no column `text`. Did you mean `txet`"),
+    "twice.csv": ("Text,TEXT\na,b\n", "2 columns could be `text`"),
+    "empty.csv": ("", "no rows"),
+    "header.csv": ("text,label\n", "no rows"),
+    "russian.csv": ("text\nпривет\n".encode("cp1251"), "--encoding"),
+    "sheets.xlsx": (TWO_SHEETS, "--sheet"),
+    "cut.json": (json.dumps(OBJECTS)[:100], "not valid JSON after 3 rows"),
+    "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "ended before"),
+    "cut.parquet": (FORMS["table.parquet"][:-20], "not Parquet"),
+    "cut.xlsx": (TWO_SHEETS[:-200], "not a workbook"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_file_that_cannot_be_used_says_why(name, tmp_path):
+    content, said = REFUSED[name]
+    with pytest.raises(ScorerError, match=f"{name}: .*{said}"):
+        read(saved(tmp_path, name, content))
+
+
+def test_options_settle_what_is_ambiguous(tmp_path):
+    assert read(saved(tmp_path, "in.xlsx", TWO_SHEETS), sheet="b") == ["b"]
+    assert read(saved(tmp_path, "in.csv", REFUSED["russian.csv"][0]), encoding="cp1251") == [
+        "привет"
+    ]
+
+
+def gold(folder, values, **source):
+    rows = [
+        {"text": "t", "list": ["1", "0", "x"], "A": "one", "B": "two", "gold": v} for v in values
+    ]
+    task = Task(prompt="{text}", label="gold", **source)
+    with open_labelled(InputFile(saved(folder, "in.json", json.dumps(rows))), task) as labelled:
+        found = []
+        for row in labelled.table.rows():
+            try:
+                found.append(labelled.gold(row))
+            except ScorerError:
+                found.append(None)
+        return labelled.reading, found
+
+
+@pytest.mark.parametrize(
+    ("source", "values", "reading", "found"),
+    [
+        (
+            {"candidates": ["no", "Not sure"]},
+            [" NO ", "not_sure", "?"],
+            "names",
+            ["no", "Not sure", None],
+        ),
+        (
+            {"candidates": ["no", "yes"]},
+            [1, "0", 1.0, "n/a", None],
+            "indices",
+            ["yes", "no", "yes", None, None],
+        ),
+        ({"candidates": ["no", "yes"]}, ["yes", 0], "names", ["yes", None]),
+        ({"candidates": ["1", "2", "3"]}, [1, "2.0", 0], "names", ["1", "2", None]),
+        ({"candidates": ["True", "False"]}, [True, "FALSE"], "names", ["True", "False"]),
+        ({"candidates_from": "list"}, [0, "1"], "indices", ["1", "0"]),
+        ({"candidates_from": "list"}, [0, "x"], "names", ["0", "x"]),
+        ({"candidates_from": ["A", "B"]}, ["b", "A"], "columns", ["two", "one"]),
+    ],
+)
+def test_gold_is_read_one_way_for_the_column(source, values, reading, found, tmp_path):
+    assert gold(tmp_path, values, **source) == (reading, found)
+
+
+def test_gold_that_cannot_be_right_stops_the_run(tmp_path):
+    with pytest.raises(ScorerError, match=r"Row 2 has the gold index 2.*count from 1"):
+        gold(tmp_path, [1, 2], candidates=["no", "yes"])
+    with pytest.raises(ScorerError, match="No value in `gold` names a candidate"):
+        gold(tmp_path, ["spam"], candidates=["no", "yes"])

@@ -13,6 +13,7 @@ class Query:
     trie: Trie
     top_k: int = 0
     extra_ids: Sequence[int] = ()
+    shared: int = 0  # A hint: other queries are about to begin with this many of these tokens.
 
     def wanted(self, node: int) -> list[int]:
         """The token ids whose logprobs are needed at a node."""

@@ -37,17 +37,19 @@ class PortablePath:
         cached = self.probably_cached(query.context)
         self._connection.recent.add(query.context)
         with current_trace().stage("engine"):
-            saved = await self._save_state(query, cached, reading) if self._cache_unit == 1 else []
+            saved = []
+            if self._cache_unit == 1:
+                saved = await self._save_state(query.context, query.shared or cached, reading)
+                cached = max(cached, query.shared)
             for wave in plan_reads(query, self._cache_unit, cached):
                 await self._run_wave(query, wave, reading)
         if reading.cached_tokens < len(saved):  # vLLM has evicted it.
             self._forget(saved)
         return reading
 
-    async def _save_state(self, query: Query, shared: int, reading: Reading) -> list[int]:
+    async def _save_state(self, context: list[int], shared: int, reading: Reading) -> list[int]:
         """A hybrid model resumes only where an earlier request stopped, so stop one at the end
-        of the prefix that recent prompts share. Returns an older saved prefix, if one serves."""
-        context = query.context
+        of the prefix that other prompts share. Returns an older saved prefix, if one serves."""
         usable = [entry for entry in self._saved if context[: len(entry[0])] == entry[0]]
         prefix, ready = max(usable, key=lambda entry: len(entry[0]), default=([], None))
         if ready:

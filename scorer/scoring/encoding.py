@@ -1,6 +1,7 @@
 """A request's texts as token ids, checked against every limit before the engine sees them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from scorer.api import Notice, ScoreRequest
 from scorer.engine.interface import Engine, Query
@@ -31,7 +32,9 @@ class Encoder:
         self._engine = engine
         self._settings = settings
 
-    def encode(self, request: ScoreRequest, prompt: Prompt | None = None) -> Encoded:
+    def encode(
+        self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
+    ) -> Encoded:
         spellings, warnings = read_labels(request, self._settings.max_candidates)
         self.check_token_ids(request.logprob_token_ids or [], "logprob_token_ids")
         prompt = prompt or self._prompt(request)
@@ -40,7 +43,9 @@ class Encoder:
         if separator is None and (separator := automatic_separator(prompt.ending, texts)) is None:
             separator = ""
             warnings.append(AMBIGUOUS)
-        context, tokens = self._join(prompt, separator, texts, warnings)
+        self.refuse_if_far_too_long(prompt.text, prompt.param)
+        encoding = self.tokenizer.encode_with_offsets(prompt.text)
+        context, tokens = self._join(prompt, encoding, separator, texts, warnings)
 
         if request.mode == "first_token":
             tokens = {text: first_token(self.tokenizer, ids) for text, ids in tokens.items()}
@@ -57,7 +62,8 @@ class Encoder:
         self._check_sizes(context, list(tokens.values()), prompt.param)
         sequences = _without_redundant(sequences)
         trie = Trie(ids for group in sequences.values() for ids in group)
-        query = Query(context, trie, request.top_logprobs, request.logprob_token_ids or ())
+        shared = _tokens_through(shared_text, prompt.text, encoding)
+        query = Query(context, trie, request.top_logprobs, request.logprob_token_ids or (), shared)
         return Encoded(query, spellings, sequences, separator, warnings)
 
     def _prompt(self, request: ScoreRequest) -> Prompt:
@@ -75,11 +81,14 @@ class Encoder:
         return Prompt(self.tokenizer.activate(request.prompt), ending=request.prompt)
 
     def _join(
-        self, prompt: Prompt, separator: str, texts: list[str], warnings: list[Notice]
+        self,
+        prompt: Prompt,
+        encoding: Any,
+        separator: str,
+        texts: list[str],
+        warnings: list[Notice],
     ) -> tuple[list[int], dict[str, Tokens]]:
         tokenizer, limit = self.tokenizer, self._settings.max_candidate_tokens
-        self.refuse_if_far_too_long(prompt.text, prompt.param)
-        encoding = tokenizer.encode_with_offsets(prompt.text)
         # Checked before the endings are built, since the separator is repeated in each.
         if tokenizer.surely_exceeds(separator, limit // len(texts) + 1):
             raise self._too_many_tokens(f"over {limit:,}")
@@ -168,6 +177,13 @@ def first_token(tokenizer: Tokenizer, ids: Tokens) -> Tokens:
         if tokenizer.show([token]).strip():
             return ids[: index + 1]
     return ids
+
+
+def _tokens_through(part: str, text: str, encoding: Any) -> int:
+    """The tokens of `text` up to the end of `part`, less the last, which may reach past it."""
+    if not part or (start := text.find(part)) < 0:
+        return 0
+    return encoding.char_to_token(start + len(part) - 1) or 0
 
 
 def _without_redundant(sequences: dict[str, list[Tokens]]) -> dict[str, list[Tokens]]:

@@ -19,11 +19,16 @@ class Scorer:
         self.tokenizer = tokenizer
         self.encoder = Encoder(tokenizer, engine, settings)
 
-    async def score(self, request: ScoreRequest, prompt: Prompt | None = None) -> Score:
-        """`prompt`, if given, stands in for the request's `prompt` or `messages`."""
+    async def score(
+        self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
+    ) -> Score:
+        """`prompt`, if given, stands in for the request's `prompt` or `messages`. Other requests
+        are about to have the same prompt up to the end of `shared_text`."""
         size = len(msgspec.msgpack.encode(request)) + (len(prompt.text) if prompt else 0)
         with current_trace().stage("tokenise"):
-            encoded = await off_loop(size, lambda: self.encoder.encode(request, prompt))
+            encoded = await off_loop(
+                size, lambda: self.encoder.encode(request, prompt, shared_text)
+            )
         reading = await self.engine.read(encoded.query)
         return await off_loop(
             len(encoded.query.trie) + len(encoded.sequences) * 8,

@@ -57,7 +57,8 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
         # The codes are listed in the labels' order, whichever label is shown first.
         by_label = codes[-shift:] + codes[:-shift] if shift else codes
         return await scorer.score(
-            replace(base, messages=[Message("user", content)], candidates=by_label)
+            replace(base, messages=[Message("user", content)], candidates=by_label),
+            shared_text=state,
         )
 
     scores = await map_together(in_order, shifts)

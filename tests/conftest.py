@@ -22,9 +22,7 @@ SMALL_CACHE = "--kv-cache-memory-bytes=200000000"
 FITTED_GUARD = f"--task=guard={Path(__file__).parent}/stored/fitted-task-v1.toml"
 ENGINES = {
     "tree": lambda folder: Server(SMOL),
-    "portable": lambda folder: Server(
-        SMOL, "--no-tree-pass", "--max-model-len=2048", FITTED_GUARD, api_key="test-key"
-    ),
+    "portable": lambda folder: Server(SMOL, "--no-tree-pass", FITTED_GUARD, api_key="test-key"),
     "gpt2": lambda folder: Server(
         GPT2,
         SMALL_CACHE,

@@ -37,14 +37,14 @@ def drawn(rows, temperature, bias, weight):
     ],
 )
 def test_a_fit_recovers_the_true_probabilities(method, bias, weight):
-    examples, true = drawn(20_000, 2.5, bias, weight)
+    examples, true = drawn(200_000, 2.5, bias, weight)
     fit = fit_all_rows(method, examples, "model")
-    assert fit.temperature == approx(2.5, rel=0.05)
+    assert fit.temperature == approx(2.5, rel=0.02)
     for row in range(50):
         served = fitted_probabilities(
             fit, examples.logs[row], examples.readout[row][: len(fit.token_ids)]
         )
-        assert served == approx(true[row], abs=0.03)
+        assert served == approx(true[row], abs=0.01)
 
 
 def test_held_out_figures_do_not_reward_memorising():

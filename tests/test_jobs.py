@@ -138,7 +138,11 @@ def test_a_file_cut_at_any_byte_resumes_to_the_same_bytes(service, out, tmp_path
 def test_a_stopped_job_resumes(how, job, service, out):
     stopped = threading.Event()
     service.fault = lambda items: holds(items, 200) and stopped.wait(60) and "drop"
-    with subprocess.Popen(command(*job), stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job, which pytest may be, hands down an ignored SIGINT.
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with subprocess.Popen(
+        command(*job, prelude=heed), stderr=subprocess.PIPE, text=True
+    ) as process:
         deadline = time.monotonic() + 60
         while not (out.exists() and out.stat().st_size > 1000) and time.monotonic() < deadline:
             time.sleep(0.05)

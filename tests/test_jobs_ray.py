@@ -18,6 +18,7 @@ from scorer.jobs.ray_cluster import private_ray_environment, worker_share
 from tests.support.jobs import SENTIMENT, command, lines_of, run, write_reviews
 
 ROWS = 3000
+SERVE = ["-m", "scorer", "serve"]
 
 
 def wait_for(condition, seconds=300):
@@ -67,7 +68,8 @@ def engines_under(head):
     found = []
     for process in head.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if process.cmdline()[1:4] == ["-m", "scorer", "serve"] and any(
+            # vLLM's own process is a fork of the service, with the same command line.
+            if process.cmdline()[1:4] == SERVE != process.parent().cmdline()[1:4] and any(
                 connection.status == "LISTEN" for connection in process.net_connections()
             ):
                 found.append(process)

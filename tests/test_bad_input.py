@@ -64,6 +64,11 @@ def chat(content, **fields):
         (chat(None), "messages[0].content", ["required"]),
         (chat("<" * 4_000_000), "messages", ["8192"]),
         (
+            {"prompt": None, "messages": chat("")["messages"] * 100_000},
+            "messages",
+            ["100,000 entries", "8192"],
+        ),
+        (
             chat([{"type": "image_url", "image_url": {"url": "x"}}]),
             "messages[0].content[0]",
             ["image_url"],

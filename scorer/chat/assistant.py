@@ -19,7 +19,6 @@ from scorer.engine.grammar import GrammarTrial
 from scorer.engine.parsers import thought_markers
 from scorer.errors import InvalidRequest
 from scorer.scoring.encoding import Encoder
-from scorer.scoring.template import message_text
 from scorer.trace import current_trace
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ class Assistant:
     def _prepare(self, request: ChatRequest) -> tuple[Turn, Constraint | None]:
         engine, encoder, tokenizer = self._engine, self._encoder, self._encoder.tokenizer
         tools = self._tools(request)
-        texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(request.messages))
-        encoder.refuse_if_far_too_long("".join(texts), "messages")
+        encoder.check_messages(request.messages)
         variables = request.chat_template_kwargs or {}
         thinking = request.reasoning_effort not in (None, "none")
         if thinking:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from scorer.api import Notice, ScoreRequest
+from scorer.api import Message, Notice, ScoreRequest
 from scorer.engine.interface import Engine, Query
 from scorer.engine.trie import Tokens, Trie
 from scorer.errors import InvalidRequest, quoted
@@ -68,8 +68,7 @@ class Encoder:
 
     def _prompt(self, request: ScoreRequest) -> Prompt:
         if request.messages is not None and request.prompt is None:
-            texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(request.messages))
-            self.refuse_if_far_too_long("".join(texts), "messages")
+            self.check_messages(request.messages)
             return self.template.render(request.messages, request.chat_template_kwargs)
         if request.prompt is None or request.messages is not None:
             raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
@@ -148,6 +147,18 @@ class Encoder:
             "(--max-candidate-tokens).",
             "too_many_candidate_tokens",
         )
+
+    def check_messages(self, messages: list[Message]) -> None:
+        """Refuses what cannot fit before the template spends seconds on it."""
+        if len(messages) > (limit := self._engine.max_model_len):
+            raise InvalidRequest(
+                f"`messages` has {len(messages):,} entries, which is more than the model's limit "
+                f"of {limit} tokens.",
+                param="messages",
+                code="context_length_exceeded",
+            )
+        texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(messages))
+        self.refuse_if_far_too_long("".join(texts), "messages")
 
     def refuse_if_far_too_long(self, text: str, param: str) -> None:
         limit = self._engine.max_model_len

@@ -104,6 +104,7 @@ def test_any_text_survives_csv(tmp_path_factory, texts, delimiter):
             'text\nHi, text\n"a, b"\n"Hi" I said\n',
             ["Hi, text", "a, b", '"Hi" I said'],
         ),
+        ("half-typed.csv", 'id, text, label\n1,"a, b", yes\n2, c, no\n', ["a, b", "c"]),
         ("typed.csv", 'id, text, label\n1, "a, b", yes\n2, c, no\n', ["a, b", "c"]),
         (
             "unquoted.tsv",

@@ -45,7 +45,7 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    version: int | None = None
+    version: Annotated[int, Meta(ge=1)] | None = None
     # Score fields. None leaves one to the request.
     prompt: str | None = None
     messages: list[Message] | None = None
@@ -116,7 +116,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
 
 def parse_task(data: dict[str, Any]) -> Task:
     # Before anything else, since a later version may have fields that this one does not know.
-    if (version := data.get("version")) not in (None, FORMAT_VERSION):
+    if isinstance(version := data.get("version"), int) and version > FORMAT_VERSION:
         raise _invalid(
             f"has format version {str(version)[:20]}, and this scorer reads version "
             f"{FORMAT_VERSION}. Upgrade scorer"

@@ -27,8 +27,10 @@ def delimited(path: Path, encoding: str, expected: Sequence[str]) -> Source:
     if len(header.names) == 1:  # With one column, a comma is part of the text.
         delimiter = _NO_DELIMITER
     sample = islice(filled(lines(delimiter)), header.position, header.position + _SAMPLE_ROWS)
-    # Typed as `a, b, c`: the space belongs to the delimiter.
-    spaced = all(cell.startswith(" ") for line in sample for cell in line.cells[1:2])
+    # Typed as `a, b, c`: the space belongs to the delimiter. Some leave it out before a quote.
+    spaced = all(name.startswith(" ") for name in header.names[1:2]) and all(
+        any(cell.startswith(" ") for cell in line.cells[1:]) for line in sample if line.cells[1:]
+    )
     read = partial(lines, delimiter, spaced and delimiter != _NO_DELIMITER)
     return grid_source(read, find_header(read(), expected))
 

@@ -60,6 +60,9 @@ def _set_environment(settings: Settings) -> None:
         "VLLM_LOGGING_LEVEL": "INFO" if settings.verbose else "ERROR",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "TOKENIZERS_PARALLELISM": "false",  # Its threads would fight the model for the cores.
+        # oneDNN keeps 300 KiB of CPU code for each layer shape and pass size. At its default of
+        # 1,024 of those, memory creeps up for many minutes. Making a pass's anew takes 4 ms.
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
     }
     if not any(flag.replace("_", "-").startswith(_MULTI_NODE_FLAGS) for flag in settings.vllm_args):
         defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -138,6 +141,8 @@ def _explain(cause: str) -> ScorerError:
     remedy = "Run again with --verbose for vLLM's log."
     if "memory" in cause.lower():
         remedy = "Free some memory, or try a smaller --model or a lower --max-model-len."
+    elif "NUMA nodes" in cause:
+        remedy = "Give each worker its cores, as in VLLM_CPU_OMP_THREADS_BIND='0-3|4-7'."
     return ScorerError(f"The model did not start. {' '.join(cause.split())[:600]}\n{remedy}")
 
 

@@ -55,7 +55,7 @@ $(UV): requirements/uv.txt
 
 # $(call fill,FOLDER,LOCK). Compiled bytecode takes a minute off vLLM's first start.
 define fill
-	@echo "Installing into $(1): about 6 GB and a few minutes, the first time"
+	@echo "Installing into $(1): about 7 GB and a few minutes, the first time"
 	@test -d $(1) || $(UV) venv --quiet --python .tools/bin/python $(1)
 	@rm -f $(1)/.has-*
 	$(UV) pip sync --quiet --python $(1) --require-hashes --compile-bytecode $(2)

@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import platform
+import threading
+import time
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from scorer.lifeline import exit_with_owner
 exit_with_owner()
 
 _PASS = msgspec.msgpack.Decoder(Pass)
+_TRIM_SECONDS = 20
 
 
 class ScorerWorker:
@@ -48,7 +51,17 @@ class ScorerWorker:
 
 def _keep_freed_memory() -> None:
     """Otherwise glibc returns each large activation to the kernel, and faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**29)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+    for option in (trim_threshold, mmap_threshold):
+        libc.mallopt(option, 2**29)
+
+    def return_holes() -> None:
+        """Passes of many sizes leave holes in the heap, which would stay resident."""
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            libc.malloc_trim(0)
+
+    threading.Thread(target=return_holes, name="trim", daemon=True).start()

@@ -31,7 +31,7 @@ class ScorerWorker:
     def prepare_for_scoring(self) -> None:
         fix_sampler(self.model_runner)
         if self.device.type == "cpu":
-            _keep_freed_memory()
+            _tune_heap()
             if self.vllm_config.model_config.enforce_eager:
                 torch.compiler.set_stance("force_eager")  # Or sampling would need a C++ compiler.
 
@@ -49,19 +49,19 @@ class ScorerWorker:
         return msgspec.msgpack.encode(self._tree.run(_PASS.decode(encoded)))
 
 
-def _keep_freed_memory() -> None:
-    """Otherwise glibc returns each large activation to the kernel, and faults it in again."""
+def _tune_heap() -> None:
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)
+    # Otherwise glibc returns each large activation to the kernel, and faults it in again.
     trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
     for option in (trim_threshold, mmap_threshold):
         libc.mallopt(option, 2**29)
+    threading.Thread(target=_return_holes, args=(libc,), name="trim", daemon=True).start()
 
-    def return_holes() -> None:
-        """Passes of many sizes leave holes in the heap, which would stay resident."""
-        while True:
-            time.sleep(_TRIM_SECONDS)
-            libc.malloc_trim(0)
 
-    threading.Thread(target=return_holes, name="trim", daemon=True).start()
+def _return_holes(libc: ctypes.CDLL) -> None:
+    """Passes of many sizes leave holes in the heap, which would stay resident."""
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        libc.malloc_trim(0)

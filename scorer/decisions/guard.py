@@ -13,8 +13,8 @@ _DEFAULT_THRESHOLD = 0.5
 _MEASURED_SMALL_MODELS = re.compile(r"SmolLM2-(135M|360M|1\.7B)", re.IGNORECASE)
 _UNFITTED = Notice(
     "unfitted_guard",
-    "Unfitted, the guard's verdicts are near chance on a model this small. Fit it with "
-    "`scorer calibrate`, or serve a larger model.",
+    "Unfitted, the guard is unreliable on a model this small, and near chance on the smallest. "
+    "Fit it with `scorer calibrate`, or serve a larger model.",
 )
 
 

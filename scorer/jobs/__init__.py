@@ -1,1 +1,1 @@
-"""Jobs: from a file of rows to scores, metrics and a report."""
+"""Scores every row of a table, and writes an output that can resume."""

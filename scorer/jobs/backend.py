@@ -24,7 +24,7 @@ class Backend(Protocol):
     def connect(self) -> AbstractAsyncContextManager[Send]: ...
 
 
-class Service:
+class ServiceBackend:
     """A running `scorer serve`."""
 
     def __init__(self, address: Address, in_flight: int = IN_FLIGHT) -> None:

@@ -12,14 +12,14 @@ import msgspec
 from scorer.api import Score
 from scorer.errors import ErrorReply, ScorerError
 from scorer.jobs.backend import Outcome
-from scorer.jobs.reading.grid import unique_names
-from scorer.jobs.reading.table import ID, Row
+from scorer.tables.grid import unique_names
+from scorer.tables.table import ID, Row
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
-class Written(NamedTuple):
+class WholeLine(NamedTuple):
     """A whole line that an earlier run wrote."""
 
     row: int
@@ -36,7 +36,7 @@ class JsonLines:
         fields = {"row": row.number, **given_id, **msgspec.to_builtins(reply)}
         return msgspec.json.encode(fields) + b"\n"
 
-    def written(self, file: BinaryIO) -> Iterator[Written]:
+    def written(self, file: BinaryIO) -> Iterator[WholeLine]:
         """Stops at a torn last line. Raises ValueError for any other that is not a job's."""
         end = 0
         for line in file:
@@ -48,7 +48,7 @@ class JsonLines:
                 return
             if line.endswith(b"\n"):
                 end += len(line)
-                yield Written(mark.row, end, mark.error["message"] if mark.error else None)
+                yield WholeLine(mark.row, end, mark.error["message"] if mark.error else None)
 
     def outcomes(self, file: BinaryIO) -> Iterator[Outcome]:
         for line in file:
@@ -96,11 +96,11 @@ class Csv:
             ]
         )
 
-    def written(self, file: BinaryIO) -> Iterator[Written]:
+    def written(self, file: BinaryIO) -> Iterator[WholeLine]:
         for cells, end in self._records(file):
             if len(cells) <= len(self._columns):
                 raise ValueError("A line is too short.")
-            yield Written(int(cells[len(self._columns)]), end, cells[-1] or None)
+            yield WholeLine(int(cells[len(self._columns)]), end, cells[-1] or None)
 
     def outcomes(self, file: BinaryIO) -> Iterator[Outcome]:
         for (*_, reply, error), _ in self._records(file):

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.lines import Csv, JsonLines
-from scorer.jobs.reading.table import Row, Table
 from scorer.jobs.state import read_state, state_of, write_state
+from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
 
 _OTHER_FORMATS = (".tsv", ".xlsx", ".xls", ".parquet", ".gz")

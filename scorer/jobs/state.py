@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from scorer.errors import ScorerError
-from scorer.jobs.reading.table import Table
+from scorer.tables.table import Table
 from scorer.tasks.task import Task
 
 STATE_VERSION = 1

@@ -102,6 +102,15 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
             return None
         return list(dict.fromkeys(literals[0] for literals, _ in parts))
 
+    def check_fitted_on(self, model: str) -> None:
+        if self.fit and self.fit.model != model:
+            raise InvalidRequest(
+                f"The task was fitted on {quoted(self.fit.model, 200)}, and this service has "
+                f"{quoted(model, 200)}. Serve that model, or run `scorer calibrate` on this one.",
+                param="task",
+                code="fitted_on_another_model",
+            )
+
     def _candidate_texts(self) -> list[str]:
         groups = self.candidates.values() if isinstance(self.candidates, dict) else ()
         return [

@@ -37,6 +37,11 @@ def write_reviews(path, count):
     return path
 
 
+def saved(folder, name, content):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(folder / name)
+
+
 def lines_of(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 

@@ -42,12 +42,12 @@ def command(
 
     Example: scorer batch reviews.csv --task sentiment.toml --output scores.csv
     """
-    from scorer.jobs.backend import Backend, Service
+    from scorer.jobs.backend import Backend, ServiceBackend
+    from scorer.jobs.driver import run_job
+    from scorer.jobs.items import open_rows
     from scorer.jobs.output import open_output
-    from scorer.jobs.ray_cluster import ray_backend
-    from scorer.jobs.reading.table import InputFile
-    from scorer.jobs.requests import open_rows
-    from scorer.jobs.run import run_job
+    from scorer.jobs.ray.cluster import ray_backend
+    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task
 
     if workers and not ray:
@@ -62,7 +62,7 @@ def command(
         if ray and model:
             backend = stack.enter_context(ray_backend(ray, model, workers or 1, concurrency))
         else:
-            backend = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
+            backend = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(backend, task, table, written)
     written.tally.raise_for_errors()
     click.echo(f"Scored {written.tally.rows:,} rows, with no errors.", err=True)

@@ -50,10 +50,10 @@ def command(
 
     Example: scorer calibrate labelled.jsonl --task guard --output my-guard.toml
     """
-    from scorer.calibration.calibrate import calibrate, count_gold
-    from scorer.jobs.backend import Service
-    from scorer.jobs.labelled import open_labelled
-    from scorer.jobs.reading.table import InputFile
+    from scorer.evaluation.calibration import calibrate, count_gold
+    from scorer.evaluation.labelled import open_labelled
+    from scorer.jobs.backend import ServiceBackend
+    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task, save_task
 
     if output.resolve() == Path(path).resolve():
@@ -65,7 +65,7 @@ def command(
     with open_labelled(InputFile(path, sheet, encoding), load_task(task_name), label) as labelled:
         counts = count_gold(labelled)
         with reach(url, model, api_key) as address:
-            result = calibrate(Service(address), labelled, counts, false_positive_rate)
+            result = calibrate(ServiceBackend(address), labelled, counts, false_positive_rate)
     save_task(result.task, output)
 
     rows = result.tally.rows - result.tally.errors

@@ -47,11 +47,11 @@ def command(
 
     Example: scorer eval reviews.csv --task sentiment.toml --report report.html
     """
-    from scorer.jobs.backend import Service
-    from scorer.jobs.labelled import open_labelled
+    from scorer.evaluation.labelled import open_labelled
+    from scorer.jobs.backend import ServiceBackend
+    from scorer.jobs.driver import run_job
     from scorer.jobs.output import open_output
-    from scorer.jobs.reading.table import InputFile
-    from scorer.jobs.run import run_job
+    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task
 
     if output == "-":
@@ -67,16 +67,16 @@ def command(
                 open_output(output, labelled.table, task, overwrite=overwrite, with_replies=True)
             )
         # After the checks, since scikit-learn is slow to import.
-        from scorer.jobs.evaluation import Evaluation
-        from scorer.jobs.report import report_page
-        from scorer.jobs.summary import as_text
+        from scorer.evaluation.figures import Evaluation
+        from scorer.evaluation.report import report_page
+        from scorer.evaluation.summary import summary_text
 
         evaluation = Evaluation(labelled, positive)
-        service = Service(stack.enter_context(reach(url, model, api_key)), concurrency)
+        service = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(service, task, labelled.table, written, evaluation.add)
 
     summary = evaluation.summary(service.model)
-    click.echo(msgspec.json.encode(summary) if as_json else as_text(summary))
+    click.echo(msgspec.json.encode(summary) if as_json else summary_text(summary))
     if report:
         try:
             report.write_text(report_page(evaluation, summary), "utf-8", errors="replace")

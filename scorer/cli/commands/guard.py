@@ -13,7 +13,7 @@ from scorer.api import GuardResult
 from scorer.cli.target import reach, target_options
 from scorer.client import Client
 from scorer.errors import ScorerError
-from scorer.jobs.reading.text import detect_encoding, is_damaged, open_text
+from scorer.tables.streams import detect_encoding, is_damaged, open_text
 
 CLEAN, FLAGGED, UNCHECKED = 0, 1, 2
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
-from scorer.jobs.reading.records import Unreadable
+from scorer.tables.records import Unreadable
 
 NOT_TEXT = "The row has bytes that are not text in the file's encoding. See --encoding."
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics as sk
 
 from scorer.api import Score
-from scorer.jobs import metrics
+from scorer.evaluation import metrics
 from scorer.tasks.task import Task
 from tests.support.browser import chromium
 from tests.support.jobs import EXAMPLES, SENTIMENT, lines_of, run
@@ -94,7 +94,7 @@ def test_saturated_probabilities_make_no_ties():
     for gap in (40, 50, 800, 900):
         score = msgspec.convert(reply({"no": -1.0 - gap, "yes": -1.0}), Score)
         assert score.probabilities["yes"] == 1
-        logs = metrics.log_probabilities(score, Task(prompt=""))
+        logs = metrics.label_logs(score, Task(prompt=""))
         log_odds.append(logs["yes"] - logs["no"])
     assert log_odds == pytest.approx([40, 50, 800, 900])
     assert metrics.auc([0, 0, 0, 1], log_odds) == 1

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from scorer.jobs.evaluation import Evaluation, Mistake
-from scorer.jobs.metrics import Bin, Roc
-from scorer.jobs.summary import facts, frequent_confusions, metric_lines
+from scorer.evaluation.figures import Evaluation, Mistake
+from scorer.evaluation.metrics import Bin, Roc
+from scorer.evaluation.summary import facts, frequent_confusions, metric_lines
 
 _SIDE = 300  # Of a plot, in pixels.
 _CURVE_POINTS = 1000
@@ -38,7 +38,7 @@ def report_page(evaluation: Evaluation, summary: dict[str, Any]) -> str:
         ]
         header = ["Row", "Input", "Gold", "Choice", "Probability"]
         sections += ["<h2>Most confident mistakes</h2>", _table(header, rows, "mistakes")]
-    page = Template((resources.files("scorer.jobs") / "report.html").read_text("utf-8"))
+    page = Template((resources.files("scorer.evaluation") / "report.html").read_text("utf-8"))
     title = escape(f"Evaluation of {evaluation.labelled.table.file.name}")
     return page.substitute(title=title, sections="\n".join(sections))
 

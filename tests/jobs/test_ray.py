@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from scorer.errors import ScorerError
-from scorer.jobs.ray_cluster import private_ray_environment, worker_share
+from scorer.jobs.ray.cluster import private_ray_environment, worker_share
 from tests.support.jobs import SENTIMENT, command, lines_of, run, write_reviews
 
 ROWS = 3000

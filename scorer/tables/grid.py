@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from scorer.jobs.reading.records import Record, Source, loose
+from scorer.tables.records import Record, Source, loose
 
 HEADER_WITHIN = 50  # Rows, counting those that are not blank.
 

@@ -9,14 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from scorer.api import Score
-from scorer.calibration.fitting import Examples
 from scorer.errors import ScorerError
+from scorer.evaluation.fitting import Examples
+from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Backend, Outcome
-from scorer.jobs.labelled import Labelled
+from scorer.jobs.driver import run_job
 from scorer.jobs.output import Tally
-from scorer.jobs.reading.table import Row
-from scorer.jobs.run import run_job
-from scorer.jobs.scoring import score_rows
+from scorer.jobs.pipeline import score_rows
+from scorer.tables.table import Row
 from scorer.tasks.fit import log_probabilities
 from scorer.tasks.task import Task
 

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from scorer.jobs.reading.grid import Line, filled, find_header, grid_source
-from scorer.jobs.reading.records import Source
-from scorer.jobs.reading.text import NOT_TEXT, is_damaged, open_text
+from scorer.tables.grid import Line, filled, find_header, grid_source
+from scorer.tables.records import Source
+from scorer.tables.streams import NOT_TEXT, is_damaged, open_text
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"

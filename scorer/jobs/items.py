@@ -8,8 +8,8 @@ import msgspec
 
 from scorer.api import ScoreRequest
 from scorer.errors import ScorerError
-from scorer.jobs.reading.records import matches
-from scorer.jobs.reading.table import ID, InputFile, Row, Table, open_table
+from scorer.tables.records import matches
+from scorer.tables.table import ID, InputFile, Row, Table, open_table
 from scorer.tasks.task import Task
 from scorer.wire import suggestion
 

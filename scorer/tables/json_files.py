@@ -8,8 +8,8 @@ from typing import Any, TextIO
 import ijson
 import msgspec
 
-from scorer.jobs.reading.records import Record, Unreadable
-from scorer.jobs.reading.text import NOT_TEXT, is_damaged, open_text
+from scorer.tables.records import Record, Unreadable
+from scorer.tables.streams import NOT_TEXT, is_damaged, open_text
 
 _EXACT_NUMBERS = msgspec.json.Encoder(decimal_format="number")
 

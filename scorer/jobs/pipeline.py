@@ -10,9 +10,8 @@ import msgspec
 from scorer.api import Score
 from scorer.errors import InvalidRequest, ScorerError
 from scorer.jobs.backend import Backend, Item, Outcome, Send
-from scorer.jobs.reading.table import Row
-from scorer.jobs.requests import score_request, task_input
-from scorer.tasks.run import check_model
+from scorer.jobs.items import score_request, task_input
+from scorer.tables.table import Row
 from scorer.tasks.task import Task
 
 Scored = tuple[Row, Outcome]
@@ -29,7 +28,7 @@ def score_rows(
 ) -> Generator[Scored, None, None]:
     """Each row with its score or its own error. A failure that is no row's fault is raised."""
     if task:
-        check_model(task, backend.model)
+        task.check_fitted_on(backend.model)
     with asyncio.Runner() as runner:
         batches = _Pipeline(backend, task).run(rows)
 

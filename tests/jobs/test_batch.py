@@ -17,7 +17,7 @@ import pytest
 from tests.support.jobs import SENTIMENT, command, lines_of, peak_megabytes, run, write_reviews
 from tests.support.stand_in import StandIn
 
-VERSION_1 = Path(__file__).parent / "stored_jobs" / "version_1"
+VERSION_1 = Path(__file__).parent / "stored" / "version_1"
 NEVER_LOADED = "--model=/no/such/model"
 
 

@@ -18,7 +18,7 @@ BINS = 10
 _FLOOR = math.log(sys.float_info.min)
 
 
-def log_probabilities(score: Score, task: Task) -> dict[str, float]:
+def label_logs(score: Score, task: Task) -> dict[str, float]:
     """Finite, and still in the right order where a probability has underflowed to zero."""
     logs = {label: math.log(p) if p else _FLOOR for label, p in score.probabilities.items()}
     if task.fit or min(logs.values()) > _FLOOR:

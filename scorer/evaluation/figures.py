@@ -13,12 +13,12 @@ from sklearn.metrics import confusion_matrix
 
 from scorer.api import Score
 from scorer.errors import ScorerError, quoted
-from scorer.jobs import metrics
+from scorer.evaluation import metrics
+from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Outcome
-from scorer.jobs.labelled import Labelled
 from scorer.jobs.output import Tally
-from scorer.jobs.reading.records import matches
-from scorer.jobs.reading.table import Row
+from scorer.tables.records import matches
+from scorer.tables.table import Row
 
 METRICS = {
     "accuracy": "Accuracy of the choice",
@@ -78,7 +78,7 @@ class Evaluation:
 
     def _judge(self, row: Row, score: Score, gold: str) -> dict[str, float]:
         task, shares = self.labelled.task, score.probabilities
-        logs = metrics.log_probabilities(score, task)
+        logs = metrics.label_logs(score, task)
         raw = {entry.candidate: entry.logprob for entry in score.candidates}
         squares = math.fsum((p - (label == gold)) ** 2 for label, p in shares.items())
         numbers: dict[str, float] = {

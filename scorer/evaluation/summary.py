@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from scorer.errors import quoted
-from scorer.jobs.evaluation import METRICS
+from scorer.evaluation.figures import METRICS
 
 _READINGS = {
     "names": "the candidates' names",
@@ -58,7 +58,7 @@ def frequent_confusions(summary: dict[str, Any]) -> list[tuple[int, str, str]] |
     return sorted(pairs, key=lambda pair: -pair[0])[:15]
 
 
-def as_text(summary: dict[str, Any]) -> str:
+def summary_text(summary: dict[str, Any]) -> str:
     table = [("metric", "value", "95% interval", ""), *metric_lines(summary)]
     parts = ["\n".join(facts(summary)), _aligned(table)]
     if summary["confusion"]:

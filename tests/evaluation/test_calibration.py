@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from pytest import approx
 from scipy.special import log_softmax
 
-from scorer.calibration.fitting import Examples, Method, cross_validate, fit_all_rows
 from scorer.cli import main
+from scorer.evaluation.fitting import Examples, Method, cross_validate, fit_all_rows
 from scorer.tasks.files import load_task
 from scorer.tasks.fit import fitted_probabilities
 from tests.support.reference import TOLERANCE

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from scorer.errors import ScorerError, quoted
-from scorer.jobs.reading.formats import open_source
-from scorer.jobs.reading.grid import unique_names
-from scorer.jobs.reading.records import Source, Unreadable, matches
+from scorer.tables.formats import open_source
+from scorer.tables.grid import unique_names
+from scorer.tables.records import Source, Unreadable, matches
 from scorer.wire import suggestion
 
 ID = "id"

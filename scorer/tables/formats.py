@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from scorer.jobs.reading.delimited import delimited
-from scorer.jobs.reading.json_files import json_lines, json_values
-from scorer.jobs.reading.records import Source, Unreadable
-from scorer.jobs.reading.text import detect_encoding, open_bytes, open_text
-from scorer.jobs.reading.workbook import workbook
+from scorer.tables.delimited import delimited
+from scorer.tables.json_files import json_lines, json_values
+from scorer.tables.records import Source, Unreadable
+from scorer.tables.streams import detect_encoding, open_bytes, open_text
+from scorer.tables.workbook import workbook
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def open_source(
     if sheet is not None:
         raise Unreadable("It is not a workbook, so --sheet has no meaning.")
     if mark == b"PAR1":
-        from scorer.jobs.reading.parquet import parquet  # pyarrow is slow to import.
+        from scorer.tables.parquet import parquet  # pyarrow is slow to import.
 
         return parquet(path)
     if encoding is None:

@@ -8,13 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from scorer.calibration import fitting
-from scorer.calibration.examples import gather, readout_tokens
-from scorer.calibration.fitting import Examples, Floats
 from scorer.errors import ScorerError, quoted
-from scorer.jobs import metrics
+from scorer.evaluation import fitting, metrics
+from scorer.evaluation.examples import gather, readout_tokens
+from scorer.evaluation.fitting import Examples, Floats
+from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Backend
-from scorer.jobs.labelled import Labelled
 from scorer.jobs.output import Tally
 from scorer.tasks.task import Fit, Task
 

@@ -42,7 +42,7 @@ def ray_backend(address: str, model: str, workers: int, in_flight: int) -> Itera
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise ScorerError(f"Cannot join Ray at {address}: {error}") from None
-        from scorer.jobs.ray_workers import RayWorkers
+        from scorer.jobs.ray.workers import RayWorkers
 
         share = worker_share([node["Resources"] for node in ray.nodes() if node["Alive"]], workers)
         yield RayWorkers(model, environment, share, workers, in_flight)

@@ -9,9 +9,8 @@ from itertools import islice
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
 from scorer.jobs.output import Output
-from scorer.jobs.reading.table import Row, Table
-from scorer.jobs.scoring import score_rows
-from scorer.tasks.run import check_model
+from scorer.jobs.pipeline import score_rows
+from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ def run_job(
 ) -> None:
     """`observe` sees every row in order, those of an earlier run too."""
     if task:
-        check_model(task, backend.model)
+        task.check_fitted_on(backend.model)
     done = 0
     if output:
         output.begin(backend.model)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from scorer.jobs.reading.records import Record, Source, Unreadable
+from scorer.tables.records import Record, Source, Unreadable
 
 
 def parquet(path: Path) -> Source:

@@ -9,8 +9,8 @@ from typing import Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from scorer.errors import quoted
-from scorer.jobs.reading.grid import Line, find_header, grid_source
-from scorer.jobs.reading.records import Source, Unreadable, matches
+from scorer.tables.grid import Line, find_header, grid_source
+from scorer.tables.records import Source, Unreadable, matches
 
 
 def workbook(path: Path, expected: Sequence[str], sheet: str | None) -> Source:

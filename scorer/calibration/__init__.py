@@ -1,1 +1,0 @@
-"""Fits a task to labelled rows."""

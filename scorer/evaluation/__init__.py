@@ -1,0 +1,1 @@
+"""What labelled rows show about a task: metrics, a report, and a fit."""

@@ -5,13 +5,12 @@ how they wait.
 """
 
 import asyncio
-import functools
 import itertools
 import random
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
 
 import httpx
 import msgspec
@@ -20,7 +19,6 @@ from scorer.api import BatchReply, GuardResult, Score
 from scorer.errors import ErrorReply, ScorerError, Unavailable
 from scorer.settings import DEFAULT_URL
 
-P = ParamSpec("P")
 T = TypeVar("T")
 Candidates = Sequence[str] | Mapping[str, str | Sequence[str]]
 
@@ -54,25 +52,14 @@ class _Call(Generic[T]):
     read: Callable[[Any], T]
 
 
-def _post(_: Any, path: str, body: Mapping[str, Any], reply: type[T]) -> _Call[T]:
-    return _Call(path, body, lambda data: msgspec.convert(data, reply))
-
-
-def _score(
-    _: Any,
-    prompt: str | None = None,
-    candidates: Candidates | None = None,
-    **options: Unpack[_Options],
-) -> _Call[Score]:
-    """The probability of each candidate. The arguments are the fields of /v1/score."""
-    return _post(_, "/v1/score", {"prompt": prompt, "candidates": candidates, **options}, Score)
+def _score(prompt: str | None, candidates: Candidates | None, options: _Options) -> _Call[Score]:
+    body = {"prompt": prompt, "candidates": candidates, **options}
+    return _Call("/v1/score", body, lambda data: msgspec.convert(data, Score))
 
 
 def _batch(
-    _: Any, items: Iterable[Mapping[str, Any]], **defaults: Unpack[_Fields]
+    items: Iterable[Mapping[str, Any]], defaults: _Fields
 ) -> _Call[list[Score | ScorerError]]:
-    """Scores `items` in one request. A bad item's error stands in its place, and is not raised."""
-
     def read(data: Any) -> list[Score | ScorerError]:
         return [
             _error(entry) if "error" in entry else msgspec.convert(entry, Score)
@@ -82,56 +69,18 @@ def _batch(
     return _Call("/v1/score/batch", {"items": list(items), **defaults}, read)
 
 
-def _guard(_: Any, text: str, threshold: float | None = None) -> _Call[GuardResult]:
-    """Checks a text for prompt injection."""
-    return _post(_, "/v1/guard", {"text": text, "threshold": threshold}, GuardResult)
+def _guard(text: str, threshold: float | None) -> _Call[GuardResult]:
+    body = {"text": text, "threshold": threshold}
+    return _Call("/v1/guard", body, lambda data: msgspec.convert(data, GuardResult))
 
 
-def _model_name(_: Any) -> _Call[str]:
-    """The name of the model that the service has loaded."""
-    return _Call("/v1/models", None, lambda data: str(data["data"][0]["id"]))
+_MODEL_NAME = _Call("/v1/models", None, lambda data: str(data["data"][0]["id"]))
 
 
 def _error(data: Any, status: int | None = None) -> ScorerError:
     error = msgspec.convert(data, ErrorReply).error
     status = status or (500 if error.type == "server_error" else 400)
     return ScorerError(error.message, param=error.param, code=error.code, status=status)
-
-
-def _blocking(route: Callable[Concatenate[Any, P], _Call[T]]) -> Callable[Concatenate[Any, P], T]:
-    @functools.wraps(route)
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        call = route(self, *args, **kwargs)
-        for attempt in itertools.count():
-            try:
-                outcome: _Outcome = self._http.send(self._request(call))
-            except httpx.RequestError as failure:
-                outcome = failure
-            if (pause := self._pause(outcome, attempt)) is None:
-                break
-            time.sleep(pause)
-        return self._result(call, outcome)
-
-    return method
-
-
-def _awaitable(
-    route: Callable[Concatenate[Any, P], _Call[T]],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(route)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        call = route(self, *args, **kwargs)
-        for attempt in itertools.count():
-            try:
-                outcome: _Outcome = await self._http.send(self._request(call))
-            except httpx.RequestError as failure:
-                outcome = failure
-            if (pause := self._pause(outcome, attempt)) is None:
-                break
-            await asyncio.sleep(pause)
-        return self._result(call, outcome)
-
-    return method
 
 
 _Outcome = httpx.Response | httpx.RequestError
@@ -220,11 +169,41 @@ class Client(_Base[httpx.Client]):
     """
 
     _http_type = httpx.Client
-    _post = _blocking(_post)
-    score = _blocking(_score)
-    batch = _blocking(_batch)
-    guard = _blocking(_guard)
-    model_name = _blocking(_model_name)
+
+    def score(
+        self,
+        prompt: str | None = None,
+        candidates: Candidates | None = None,
+        **options: Unpack[_Options],
+    ) -> Score:
+        """The probability of each candidate. The arguments are the fields of /v1/score."""
+        return self._send(_score(prompt, candidates, options))
+
+    def batch(
+        self, items: Iterable[Mapping[str, Any]], **defaults: Unpack[_Fields]
+    ) -> list[Score | ScorerError]:
+        """Scores `items` in one request. A bad item's error stands in its place, and is not
+        raised."""
+        return self._send(_batch(items, defaults))
+
+    def guard(self, text: str, threshold: float | None = None) -> GuardResult:
+        """Checks a text for prompt injection."""
+        return self._send(_guard(text, threshold))
+
+    def model_name(self) -> str:
+        """The name of the model that the service has loaded."""
+        return self._send(_MODEL_NAME)
+
+    def _send(self, call: _Call[T]) -> T:
+        for attempt in itertools.count():
+            try:
+                outcome: _Outcome = self._http.send(self._request(call))
+            except httpx.RequestError as failure:
+                outcome = failure
+            if (pause := self._pause(outcome, attempt)) is None:
+                break
+            time.sleep(pause)
+        return self._result(call, outcome)
 
     def close(self) -> None:
         self._http.close()
@@ -240,11 +219,41 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     """`Client`, for asyncio. Close it with `aclose`, or use it in an `async with` block."""
 
     _http_type = httpx.AsyncClient
-    _post = _awaitable(_post)
-    score = _awaitable(_score)
-    batch = _awaitable(_batch)
-    guard = _awaitable(_guard)
-    model_name = _awaitable(_model_name)
+
+    async def score(
+        self,
+        prompt: str | None = None,
+        candidates: Candidates | None = None,
+        **options: Unpack[_Options],
+    ) -> Score:
+        """The probability of each candidate. The arguments are the fields of /v1/score."""
+        return await self._send(_score(prompt, candidates, options))
+
+    async def batch(
+        self, items: Iterable[Mapping[str, Any]], **defaults: Unpack[_Fields]
+    ) -> list[Score | ScorerError]:
+        """Scores `items` in one request. A bad item's error stands in its place, and is not
+        raised."""
+        return await self._send(_batch(items, defaults))
+
+    async def guard(self, text: str, threshold: float | None = None) -> GuardResult:
+        """Checks a text for prompt injection."""
+        return await self._send(_guard(text, threshold))
+
+    async def model_name(self) -> str:
+        """The name of the model that the service has loaded."""
+        return await self._send(_MODEL_NAME)
+
+    async def _send(self, call: _Call[T]) -> T:
+        for attempt in itertools.count():
+            try:
+                outcome: _Outcome = await self._http.send(self._request(call))
+            except httpx.RequestError as failure:
+                outcome = failure
+            if (pause := self._pause(outcome, attempt)) is None:
+                break
+            await asyncio.sleep(pause)
+        return self._result(call, outcome)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -1,21 +1,46 @@
 """The options that the commands which read a file have in common."""
 
 import codecs
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from scorer.cli.target import F
+from scorer.tables.input_file import FORMATS, InputFile
 
 
-def input_options(command: F) -> F:
-    """Adds the parameters `path`, `sheet` and `encoding`, for `InputFile`."""
-    command = click.option(
-        "--encoding",
-        callback=_known_encoding,
-        help="The input's text encoding. Default: UTF-8, UTF-16 or Windows-1252, as detected.",
-    )(command)
-    command = click.option("--sheet", help="The sheet to read, if several would do.")(command)
-    return click.argument("path", metavar="INPUT")(command)
+def input_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds INPUT and the options for reading it. The command gets them as `file: InputFile`."""
+
+    @click.argument("path", metavar="INPUT")
+    @click.option(
+        "--format",
+        type=click.Choice(FORMATS, case_sensitive=False),
+        help="The input's format. Default: told from its content.",
+    )
+    @click.option(
+        "--delimiter",
+        callback=_one_character,
+        help="What separates the cells: one character, or `tab`. Default: the header decides.",
+    )
+    @click.option("--sheet", help="The sheet to read, if several would do.")
+    @encoding_option
+    @functools.wraps(command)
+    def bundled(**given: Any) -> None:
+        fields = {field.name: given.pop(field.name) for field in dataclasses.fields(InputFile)}
+        command(file=InputFile(**fields), **given)
+
+    return bundled
+
+
+def _one_character(_: click.Context, __: click.Parameter, mark: str | None) -> str | None:
+    if mark is not None and mark.lower() in ("tab", "\\t"):
+        return "\t"
+    if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
+        raise click.BadParameter("Give `tab`, or one character that is no quote or line break.")
+    return mark
 
 
 def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
@@ -26,6 +51,11 @@ def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> 
     return name and codecs.lookup(name).name
 
 
+encoding_option = click.option(
+    "--encoding",
+    callback=_known_encoding,
+    help="The input's text encoding. Default: UTF-8, UTF-16 or Windows-1252, as detected.",
+)
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Start the output again, instead of resuming it."
 )

@@ -34,10 +34,23 @@ METRICS = {
     "perplexity": "exp of minus the mean logprob",
     "greedy_rate": "Rows where every token was the model's first choice",
 }
-_FALSE_POSITIVE_RATES = {"1pct_fpr": 0.01, "5pct_fpr": 0.05}
 _MEANS = ("accuracy", "acc", "acc_norm", "nll", "brier", "greedy_rate")
 _MISTAKES_KEPT = 25
 _LARGEST_EXPONENT = 709.0
+
+
+class RecallKeys(NamedTuple):
+    """Where a summary holds what was found at one rate of false positives."""
+
+    recall: str
+    threshold: str
+    log_odds: str
+
+
+RECALL_KEYS = {
+    0.01: RecallKeys("recall_at_1pct_fpr", "threshold_at_1pct_fpr", "log_odds_at_1pct_fpr"),
+    0.05: RecallKeys("recall_at_5pct_fpr", "threshold_at_5pct_fpr", "log_odds_at_5pct_fpr"),
+}
 
 
 class Mistake(NamedTuple):
@@ -119,10 +132,10 @@ class Evaluation:
             **_measure(columns),
         }
         roc = _roc(columns)
-        for name, rate in _FALSE_POSITIVE_RATES.items():
+        for rate, keys in RECALL_KEYS.items():
             point = roc.at(rate) if roc else None
-            summary[f"threshold_at_{name}"] = point.threshold if point else None
-            summary[f"log_odds_at_{name}"] = point.log_odds if point else None
+            summary[keys.threshold] = point.threshold if point else None
+            summary[keys.log_odds] = point.log_odds if point else None
         summary["confusion"] = self._confusion(columns) if "gold" in columns else None
         summary["intervals"] = (
             metrics.bootstrap(lambda at: _measure({k: v[at] for k, v in columns.items()}), scored)
@@ -163,8 +176,8 @@ def _measure(columns: dict[str, NDArray[Any]]) -> dict[str, float]:
             found["macro_f1"] = metrics.macro_f1(columns["gold"], columns["chosen"])
     if roc := _roc(columns):
         found["auc"] = roc.auc()
-        for name, rate in _FALSE_POSITIVE_RATES.items():
-            found[f"recall_at_{name}"] = roc.at(rate).recall
+        for rate, keys in RECALL_KEYS.items():
+            found[keys.recall] = roc.at(rate).recall
     return found
 
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.jobs.items import open_rows, task_input
+from scorer.tables.input_file import InputFile
 from scorer.tables.records import matches
-from scorer.tables.table import InputFile, Row, Table
+from scorer.tables.table import Row, Table
 from scorer.tasks.expand import row_candidates
 from scorer.tasks.placeholders import as_text
 from scorer.tasks.task import Task

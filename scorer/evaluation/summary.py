@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from scorer.errors import quoted
-from scorer.evaluation.figures import METRICS
+from scorer.evaluation.figures import METRICS, RECALL_KEYS
 
 _READINGS = {
     "names": "the candidates' names",
@@ -33,13 +33,12 @@ def facts(summary: dict[str, Any]) -> list[str]:
 
 
 def metric_lines(summary: dict[str, Any]) -> list[MetricLine]:
+    thresholds = {keys.recall: summary[keys.threshold] for keys in RECALL_KEYS.values()}
     lines = []
     for name, meaning in METRICS.items():
         if summary[name] is not None:
             interval = " to ".join(map(_number, summary["intervals"].get(name, ())))
-            if (
-                threshold := summary.get(name.replace("recall_", "threshold_"))
-            ) and "recall" in name:
+            if threshold := thresholds.get(name):
                 meaning += f", from probability {threshold:.6g}"
             lines.append(MetricLine(name, _number(summary[name]), interval, meaning))
     return lines
@@ -58,24 +57,11 @@ def frequent_confusions(summary: dict[str, Any]) -> list[tuple[int, str, str]] |
     return sorted(pairs, key=lambda pair: -pair[0])[:15]
 
 
-def summary_text(summary: dict[str, Any]) -> str:
-    table = [("metric", "value", "95% interval", ""), *metric_lines(summary)]
-    parts = ["\n".join(facts(summary)), _aligned(table)]
-    if summary["confusion"]:
-        if (pairs := frequent_confusions(summary)) is None:
-            names = [quoted(label, 24) for label in summary["labels"]]
-            counts = zip(names, summary["confusion"], strict=True)
-            parts.append(_aligned([("gold \\ choice", *names), *((n, *row) for n, row in counts)]))
-        else:
-            listed = [(count, quoted(gold), quoted(choice)) for count, gold, choice in pairs]
-            parts.append(_aligned([("rows", "gold", "choice"), *listed]))
-    return "\n\n".join(parts)
+def confusion_rows(summary: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """Each gold label, then how often each label was chosen for it."""
+    rows = zip(summary["labels"], summary["confusion"], strict=True)
+    return [(label, *counts) for label, counts in rows]
 
 
 def _number(value: float) -> str:
     return f"{value:.4f}" if value < 1e6 else f"{value:.4g}"
-
-
-def _aligned(rows: list[tuple[Any, ...]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)

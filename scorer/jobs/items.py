@@ -8,8 +8,9 @@ import msgspec
 
 from scorer.api import ScoreRequest
 from scorer.errors import ScorerError
+from scorer.tables.input_file import InputFile
 from scorer.tables.records import matches
-from scorer.tables.table import ID, InputFile, Row, Table, open_table
+from scorer.tables.table import ID, Row, Table, open_table
 from scorer.tasks.task import Task
 from scorer.wire import suggestion
 
@@ -29,7 +30,7 @@ def open_rows(file: InputFile, task: Task | None) -> Iterator[Table]:
     with open_table(file, (), _FIELDS) as table:
         advice = "Without --task, each row is a score request with an optional `id`."
         if not any(map(table.has, ("prompt", "messages", "task"))):
-            raise ScorerError(f"{file.name} has no `prompt` or `messages`. {advice}")
+            raise ScorerError(f"{file.name} has no `prompt` or `messages`. {advice}{table.advice}")
         for column in table.columns if table.has_header else ():
             if column.strip() and not matches(column, (ID, *_FIELDS)):
                 near = suggestion(column, _FIELDS)

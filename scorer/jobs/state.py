@@ -31,8 +31,11 @@ def state_of(table: Table, task: Task | None) -> State:
         # Sorted pairs, not sorted keys all the way down: the order of the labels matters.
         fields = sorted((k, v) for k, v in task.as_data().items() if k not in _NOT_SCORED)
         task_digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
-    file = table.file
-    return State(STATE_VERSION, table.digest(), file.sheet, file.encoding, task_digest, "")
+    file, input_digest = table.file, table.digest()
+    if file.delimiter or file.format:  # The same bytes may then be other rows.
+        reading = json.dumps([input_digest, file.delimiter, file.format])
+        input_digest = hashlib.sha256(reading.encode()).hexdigest()
+    return State(STATE_VERSION, input_digest, file.sheet, file.encoding, task_digest, "")
 
 
 def state_path(output: Path) -> Path:

@@ -4,38 +4,51 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from scorer.charset import is_damaged
 from scorer.tables.grid import Line, filled, find_header, grid_source
 from scorer.tables.records import Source
-from scorer.tables.streams import NOT_TEXT, is_damaged, open_text
+from scorer.tables.streams import NOT_TEXT, open_text
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS = 20
+_ADVICE = " If those are split wrongly, name the --delimiter or the --format."
+_AMBIGUOUS_QUOTE = (
+    'A quote (") joins {} lines that each look like a row. Pass --format tsv if they are rows, or '
+    "--format csv if they are one cell."
+)
 
 csv.field_size_limit(2**31 - 1)
 
 
-def delimited(path: Path, encoding: str, expected: Sequence[str]) -> Source:
-    lines = partial(_lines, path, encoding)
-    headers = {mark: find_header(lines(mark), expected) for mark in _DELIMITERS}
+def delimited(
+    path: Path, encoding: str, expected: Sequence[str], delimiter: str | None, kind: str | None
+) -> Source:
+    """`delimiter` and `kind`, which is "csv" or "tsv", are None unless the user gave them."""
+    lines = partial(_lines, path, encoding, kind)
+    marks = delimiter or ("\t" if kind == "tsv" else _DELIMITERS)
+    headers = {mark: find_header(lines(mark), expected) for mark in marks}
     delimiter = max(headers, key=lambda mark: (headers[mark].known, len(headers[mark].names)))
     header = headers[delimiter]
-    if len(header.names) == 1:  # With one column, a comma is part of the text.
+    if len(header.names) == 1 and len(marks) > 1:  # With one column, a comma is part of the text.
         delimiter = _NO_DELIMITER
     sample = islice(filled(lines(delimiter)), header.position, header.position + _SAMPLE_ROWS)
     # Typed as `a, b, c`: the space belongs to the delimiter. Some leave it out before a quote.
     spaced = all(name.startswith(" ") for name in header.names[1:2]) and all(
         any(cell.startswith(" ") for cell in line.cells[1:]) for line in sample if line.cells[1:]
     )
-    read = partial(lines, delimiter, spaced and delimiter != _NO_DELIMITER)
-    return grid_source(read, find_header(read(), expected))
+    read = partial(lines, delimiter, spaced and delimiter not in (_NO_DELIMITER, " "))
+    return replace(grid_source(read, find_header(read(), expected)), advice=_ADVICE)
 
 
-def _lines(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> Iterator[Line]:
+def _lines(
+    path: Path, encoding: str, kind: str | None, delimiter: str, spaced: bool = False
+) -> Iterator[Line]:
     with open_text(path, encoding) as file:
         taken: list[str] = []
         put_back: deque[str] = deque()
@@ -50,7 +63,12 @@ def _lines(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> I
                 for cells in csv.reader(
                     feed(), delimiter=delimiter, skipinitialspace=spaced, strict=True
                 ):
-                    yield Line(cells, NOT_TEXT if any(map(is_damaged, taken)) else None)
+                    problem = NOT_TEXT if any(map(is_damaged, taken)) else None
+                    if delimiter == "\t" and kind != "csv" and _joins_rows(taken, len(cells)):
+                        if kind == "tsv":
+                            raise csv.Error
+                        problem = problem or _AMBIGUOUS_QUOTE.format(len(taken))
+                    yield Line(cells, problem)
                     taken.clear()
                 return
             except csv.Error:
@@ -58,6 +76,13 @@ def _lines(path: Path, encoding: str, delimiter: str, spaced: bool = False) -> I
                 put_back.extendleft(reversed(taken[1:]))
                 yield _unquoted(taken[0], delimiter)
                 taken.clear()
+
+
+def _joins_rows(lines: list[str], width: int) -> bool:
+    """TSV is often written without quoting, so two quotes on different lines may be just text."""
+    return min(len(lines), width) > 1 and all(
+        line.count("\t") == width - 1 for line in lines if line.strip()
+    )
 
 
 def _unquoted(line: str, delimiter: str) -> Line:

@@ -8,8 +8,9 @@ from typing import Any, TextIO
 import ijson
 import msgspec
 
+from scorer.charset import is_damaged
 from scorer.tables.records import Record, Unreadable
-from scorer.tables.streams import NOT_TEXT, is_damaged, open_text
+from scorer.tables.streams import NOT_TEXT, open_text
 
 _EXACT_NUMBERS = msgspec.json.Encoder(decimal_format="number")
 
@@ -45,11 +46,18 @@ def json_values(path: Path, encoding: str, in_array: bool) -> Iterator[Record]:
             for value in ijson.items(_Utf8(text), "item" if in_array else "", multiple_values=True):
                 yield _record(msgspec.json.decode(_EXACT_NUMBERS.encode(value)))
                 count += 1
+        except UnicodeError:
+            raise Unreadable(
+                "It has bytes that are not text in its encoding. See --encoding."
+            ) from None
         except (ijson.JSONError, ValueError, RecursionError) as error:
             # The parser's second line shows the place.
             lines = filter(None, map(str.strip, str(error).splitlines()[:2]))
             cause = " Near: ".join(lines).rstrip(".")
-            raise Unreadable(f"It is not valid JSON after {count:,} rows: {cause}.") from None
+            advice = "" if count else " If it is in another format, name that with --format."
+            raise Unreadable(
+                f"It is not valid JSON after {count:,} rows: {cause}.{advice}"
+            ) from None
 
 
 def _record(value: Any) -> Record:

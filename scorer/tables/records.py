@@ -24,6 +24,7 @@ class Source:
     records: Callable[[], Iterator[Record]]  # Each call starts again from the first.
     header: list[str] | None = None  # None where each record names its own fields.
     is_grid: bool = False  # A spreadsheet's cells, which cannot hold a list or null.
+    advice: str = ""  # The options to try if a column seems to be missing.
 
 
 @functools.lru_cache(maxsize=4096)

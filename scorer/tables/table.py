@@ -11,24 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from scorer.charset import Undecodable
 from scorer.errors import ScorerError, quoted
 from scorer.tables.formats import open_source
 from scorer.tables.grid import unique_names
+from scorer.tables.input_file import InputFile
 from scorer.tables.records import Source, Unreadable, matches
 from scorer.wire import suggestion
 
 ID = "id"
-
-
-@dataclass(frozen=True)
-class InputFile:
-    path: str  # "-" is standard input.
-    sheet: str | None = None
-    encoding: str | None = None
-
-    @property
-    def name(self) -> str:
-        return "standard input" if self.path == "-" else self.path
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class Table:
         self.file = file
         self._path = path
         self._wanted = list(dict.fromkeys([*required, *optional, ID]))
-        self._source: Source = open_source(path, self._wanted, file.sheet, file.encoding)
+        self._source: Source = open_source(file, path, self._wanted)
         self.has_header = self._source.header is not None
         self._stamp = self._current_stamp()
 
@@ -59,7 +50,11 @@ class Table:
             seen.update(dict.fromkeys(cells))
         self.columns = list(seen)
         if not self.columns:
-            raise Unreadable(first_problem or "It has no rows.")
+            raise Unreadable(
+                f"{first_problem} If it is in another format, name that with --format."
+                if first_problem
+                else "It has no rows."
+            )
         self._check_columns(required)
         if not self.size:
             raise Unreadable("It has a header and no rows.")
@@ -79,8 +74,13 @@ class Table:
             if not found and name in required:
                 raise Unreadable(
                     f"It has no column `{name}`.{suggestion(name, self.columns)} Its columns are "
-                    f"{_listed(self.columns)}."
+                    f"{_listed(self.columns)}.{self.advice}"
                 )
+
+    @property
+    def advice(self) -> str:
+        """To end a message about a missing column."""
+        return self._source.advice
 
     def has(self, column: str) -> bool:
         return bool(self._spellings[column])
@@ -136,9 +136,11 @@ def open_table(
 def _naming(file: InputFile) -> Iterator[None]:
     try:
         yield
-    except Unreadable as error:
+    except (Unreadable, Undecodable) as error:
         raise ScorerError(f"Cannot use {file.name}: {error.message}") from None
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except UnicodeError as error:
+        raise ScorerError(f"Cannot read {file.name}: {error}. See --encoding.") from None
+    except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise ScorerError(f"Cannot read {file.name}: {cause}.") from None
 

@@ -1,12 +1,13 @@
 """Task files: TOML, plain data only."""
 
-import codecs
+import io
 import tomllib
 from importlib import resources
 from pathlib import Path
 
 import tomli_w
 
+from scorer.charset import Undecodable, detect_encoding
 from scorer.errors import ScorerError
 from scorer.tasks.task import FORMAT_VERSION, Task, parse_task
 
@@ -21,18 +22,23 @@ def load_task(source: str) -> Task:
         else Path(source)
     )
     try:
-        raw = file.read_bytes()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return parse_task(tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig")))
+        return parse_task(tomllib.loads(_text(file.read_bytes())))
     except OSError as error:
         problem = f"{error.strerror}. Give a TOML file or a built-in task: {', '.join(BUILT_IN)}."
-    except UnicodeError:
+    except (UnicodeError, Undecodable):
         problem = "It is not UTF-8 text. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
         problem = f"It is not valid TOML: {error}."
     except ScorerError as error:
         problem = error.message
     raise ScorerError(f"Cannot use the task {source}: {problem}", param="task")
+
+
+def _text(content: bytes) -> str:
+    encoding = detect_encoding(io.BytesIO(content))
+    if encoding == "cp1252":  # Only a likely reading, and no option could correct it.
+        raise Undecodable
+    return content.decode(encoding).removeprefix("\ufeff")
 
 
 def save_task(task: Task, path: Path) -> None:

@@ -142,6 +142,9 @@ def test_the_guard_commands_exit_codes(qwen3, gpt2):
         ]
         == 5
     )
+    russian = "привет".encode("cp1251")
+    assert "--encoding" in guard(qwen3.url, text=russian).stderr
+    assert guard(qwen3.url, "--threshold=1", "--encoding=cp1251", text=russian).exit_code == 0
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         failures = [

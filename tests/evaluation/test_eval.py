@@ -13,7 +13,7 @@ from scorer.evaluation import metrics
 from scorer.tasks.task import Task
 from tests.support.browser import chromium
 from tests.support.jobs import EXAMPLES, SENTIMENT, lines_of, run
-from tests.support.stand_in import reply
+from tests.support.stand_in import StandIn, reply
 
 REVIEWS = EXAMPLES / "reviews.csv"
 
@@ -106,6 +106,24 @@ def test_ece_and_thresholds_by_hand():
     assert (roc.at(0.01).recall, roc.at(0.01).log_odds) == (0.5, 98.25)
     assert (roc.at(0.05).recall, roc.at(0.05).false_positive_rate) == (0.75, 0.04)
     assert metrics.Roc([0, 1], [1, 0]).at(0.05).threshold is None
+
+
+def test_the_terminal_shows_labels_as_text_and_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    labels = ["[bold]no[/bold]", ":smile: [/x]"]
+    rows, task = tmp_path / "in.json", tmp_path / "task.toml"
+    rows.write_text(json.dumps([{"text": "a", "gold": label} for label in labels]))
+    task.write_text(f'prompt = "{{text}}"\ncandidates = {labels}\nlabel = "gold"')
+    with StandIn() as service:
+        service.logprobs = dict(zip(labels, [-1.0, -2.0], strict=True))
+        shown = run("eval", rows, "--task", task, "--url", service.url).stdout
+    assert "  Mean negative log probability of the gold label\n" in shown
+    assert shown.splitlines()[-3:] == [
+        'gold \\ choice      "[bold]no[/bold]"  ":smile: [/x]"',
+        '"[bold]no[/bold]"  1                  0',
+        '":smile: [/x]"     1                  0',
+    ]
 
 
 def test_the_report_shows_text_as_text_and_loads_nothing(qwen3, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from scorer.errors import ScorerError
 from scorer.evaluation.labelled import open_labelled
-from scorer.tables.table import InputFile
+from scorer.tables.input_file import InputFile
 from scorer.tasks.task import Task
 from tests.support.jobs import saved
 

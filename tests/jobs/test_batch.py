@@ -194,6 +194,15 @@ def test_only_the_same_job_resumes(job, service, out, tmp_path):
     assert "was edited" in run(*job).stderr and out.read_bytes() == edited
 
 
+def test_a_job_resumes_only_with_the_same_delimiter_and_format(job, service, out):
+    job[1].write_text("id\treview\n1\ta\n2\tb\n")
+    assert run(*job, "--delimiter=tab", "--format=CSV").exit_code == 0
+    assert run(*job, "--delimiter=\\t", "--format=csv").exit_code == 0
+    assert [item["input"]["review"] for item in service.scored] == ["a", "b"]
+    assert "another input" in run(*job, "--format=tsv").stderr
+    assert "one character" in run(*job, "--delimiter=;;").stderr
+
+
 def test_a_model_that_changes_mid_job_stops_it(job, service):
     service.fault = lambda items: holds(items, 290) and setattr(service, "model", "other")
     result = run(*job)

@@ -41,6 +41,7 @@ class StandIn:
 
     def __init__(self):
         self.model, self.scored, self.fault = "stand-in", [], lambda items: None
+        self.logprobs = {"negative": -1.0, "positive": -2.0}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.script = self
         self._server.handle_error = lambda *_: None  # Tests kill their clients.
@@ -71,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(fault, refusal(f"Scripted {fault}."))
         else:
             script.scored += items
-            score = reply({"negative": -1.0, "positive": -2.0}, script.model)
+            score = reply(script.logprobs, script.model)
             self._send(200, {"object": "list", "data": [score] * len(items)})
 
     def _send(self, status, data):

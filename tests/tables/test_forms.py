@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorer.errors import ScorerError
-from scorer.tables.table import InputFile, open_table
+from scorer.tables.input_file import InputFile
+from scorer.tables.table import open_table
 from tests.support.jobs import saved
 
 TEXTS = ["007", "NA", "null", "1.50", ' café, "€5"; ok ', "two\nlines", "a\tb", "x" * 30_000]
@@ -86,7 +87,10 @@ def test_every_form_gives_the_same_text(name, tmp_path):
 @given(st.lists(st.text(), min_size=1), st.sampled_from(",;\t"))
 def test_any_text_survives_csv(tmp_path_factory, texts, delimiter):
     content = delimited([[text, "yes"] for text in texts], delimiter=delimiter)
-    assert read(saved(tmp_path_factory.getbasetemp(), "any.csv", content)) == texts
+    path = saved(tmp_path_factory.getbasetemp(), "any.csv", content)
+    # Between tabs, a cell with both a tab and a line break can look like two rows.
+    ambiguous = delimiter == "\t" and any("\t" in t and set(t) & set("\r\n") for t in texts)
+    assert read(path, format="csv" if ambiguous else None) == texts
 
 
 @pytest.mark.parametrize(
@@ -134,6 +138,10 @@ REFUSED = {
     "cut.json": (json.dumps(OBJECTS)[:100], "not valid JSON after 3 rows"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "ended before"),
     "cut.parquet": (FORMS["table.parquet"][:-20], "not Parquet"),
+    "colons.csv": ("id:text\n1:a\n", "no column `text`.*--delimiter"),
+    "bracket.txt": ("[id],text\n1,a\n", "not valid JSON.*--format"),
+    "brace.txt": ("{id},text\n1,a\n", "not valid JSON.*--format"),
+    "damaged.json": ('[{"text": "é"}, {"text": "'.encode() + b'\xff"}]', "--encoding"),
     "cut.xlsx": (TWO_SHEETS[:-200], "not a workbook"),
 }
 
@@ -145,8 +153,46 @@ def test_a_file_that_cannot_be_used_says_why(name, tmp_path):
         read(saved(tmp_path, name, content))
 
 
-def test_options_settle_what_is_ambiguous(tmp_path):
-    assert read(saved(tmp_path, "in.xlsx", TWO_SHEETS), sheet="b") == ["b"]
-    assert read(saved(tmp_path, "in.csv", REFUSED["russian.csv"][0]), encoding="cp1251") == [
-        "привет"
-    ]
+@pytest.mark.parametrize(
+    ("name", "options", "text"),
+    [
+        ("sheets.xlsx", {"sheet": "b"}, "b"),
+        ("russian.csv", {"encoding": "cp1251"}, "привет"),
+        ("colons.csv", {"delimiter": ":"}, "a"),
+        ("bracket.txt", {"format": "csv"}, "a"),
+        ("brace.txt", {"delimiter": ","}, "a"),
+    ],
+)
+def test_options_settle_what_is_ambiguous(name, options, text, tmp_path):
+    assert read(saved(tmp_path, name, REFUSED[name][0]), **options) == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("zipped.tsv.gz", "tsv"),
+        ("windows.csv", "csv"),
+        ("plain.jsonl", "jsonl"),
+        ("array.json", "json"),
+        ("indented.json", "json"),
+        ("table.parquet", "parquet"),
+        ("book.xlsx", "xlsx"),
+    ],
+)
+def test_a_named_format_wins_over_the_files_name(name, kind, tmp_path):
+    assert read(saved(tmp_path, "misnamed.csv", FORMS[name]), format=kind) == TEXTS
+
+
+def test_a_delimiter_is_refused_where_it_has_no_meaning(tmp_path):
+    with pytest.raises(ScorerError, match="xlsx, so --delimiter has no meaning"):
+        read(saved(tmp_path, "in.xlsx", FORMS["book.xlsx"]), delimiter=";")
+
+
+def test_quotes_that_may_join_rows_of_a_tsv_are_named(tmp_path):
+    path = saved(tmp_path, "in.tsv", 'text\tlabel\n"So\tyes\nb\tno\nA 7"\tno\nd\tyes\n')
+    with open_table(InputFile(path), ["text"]) as table:
+        joined, last = table.rows()
+    assert 'quote (") joins 3 lines' in joined.problem and "--format tsv" in joined.problem
+    assert (last.values["text"], last.problem) == ("d", None)
+    assert read(path, format="tsv") == ['"So', "b", 'A 7"', "d"]
+    assert read(path, format="csv") == ["So\tyes\nb\tno\nA 7", "d"]

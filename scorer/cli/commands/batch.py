@@ -6,6 +6,7 @@ import click
 
 from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
 from scorer.cli.target import reach, target_options
+from scorer.tables.input_file import InputFile
 
 
 @click.command()
@@ -22,9 +23,7 @@ from scorer.cli.target import reach, target_options
 @click.option("--workers", type=click.IntRange(1), help="Engines to run with --ray. Default: 1.")
 @target_options
 def command(
-    path: str,
-    sheet: str | None,
-    encoding: str | None,
+    file: InputFile,
     output: str,
     task_name: str | None,
     overwrite: bool,
@@ -47,7 +46,6 @@ def command(
     from scorer.jobs.items import open_rows
     from scorer.jobs.output import open_output
     from scorer.jobs.ray.cluster import ray_backend
-    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task
 
     if workers and not ray:
@@ -56,7 +54,7 @@ def command(
         raise click.UsageError("With --ray, each worker loads --model. Give that, and no --url.")
     task = load_task(task_name) if task_name is not None else None
     with ExitStack() as stack:
-        table = stack.enter_context(open_rows(InputFile(path, sheet, encoding), task))
+        table = stack.enter_context(open_rows(file, task))
         written = stack.enter_context(open_output(output, table, task, overwrite=overwrite))
         backend: Backend
         if ray and model:

@@ -8,7 +8,9 @@ import msgspec
 
 from scorer.cli.job_options import input_options
 from scorer.cli.target import reach, target_options
+from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError
+from scorer.tables.input_file import InputFile
 
 
 @click.command()
@@ -33,9 +35,7 @@ from scorer.errors import ScorerError
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 @target_options
 def command(
-    path: str,
-    sheet: str | None,
-    encoding: str | None,
+    file: InputFile,
     task_name: str,
     output: Path,
     label: str | None,
@@ -53,16 +53,15 @@ def command(
     from scorer.evaluation.calibration import calibrate, count_gold
     from scorer.evaluation.labelled import open_labelled
     from scorer.jobs.backend import ServiceBackend
-    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task, save_task
 
-    if output.resolve() == Path(path).resolve():
+    if output.resolve() == Path(file.path).resolve():
         raise ScorerError(f"{output} is the input. Choose another --output.")
     if output.exists() and not overwrite:
         raise ScorerError(f"{output} exists. Choose another --output, or pass --overwrite.")
     if not os.access(output.parent, os.W_OK):
         raise ScorerError(f"Cannot write {output}: its folder is missing, or it is read-only.")
-    with open_labelled(InputFile(path, sheet, encoding), load_task(task_name), label) as labelled:
+    with open_labelled(file, load_task(task_name), label) as labelled:
         counts = count_gold(labelled)
         with reach(url, model, api_key) as address:
             result = calibrate(ServiceBackend(address), labelled, counts, false_positive_rate)
@@ -78,9 +77,15 @@ def command(
         click.echo(
             f"Cross-validated on {rows:,} rows, with gold values read as {labelled.reading}:"
         )
-        click.echo(f"{'':26}" + "".join(f"{name:>10}" for name in result.held_out[result.method]))
-        for method, figures in result.held_out.items():
-            cells = "".join(f"{value:10.3f}" for value in figures.values())
-            click.echo(f"{method:26}{cells}{'  chosen' * (method == result.method)}")
+        click.echo(_table(result.held_out, result.method))
         click.echo("\n".join([*result.notes, f"Wrote {output}."]))
     result.tally.raise_for_errors()
+
+
+def _table(held_out: dict[str, dict[str, float]], chosen: str) -> str:
+    header = ["", *held_out[chosen], ""]
+    rows = [
+        (method, *(f"{value:.3f}" for value in figures.values()), "chosen" * (method == chosen))
+        for method, figures in held_out.items()
+    ]
+    return aligned(header, rows, right=range(1, len(header)))

@@ -3,13 +3,16 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
 from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
 from scorer.cli.target import reach, target_options
-from scorer.errors import ScorerError
+from scorer.cli.terminal import aligned
+from scorer.errors import ScorerError, quoted
+from scorer.tables.input_file import InputFile
 
 
 @click.command()
@@ -28,9 +31,7 @@ from scorer.errors import ScorerError
 @concurrency_option
 @target_options
 def command(
-    path: str,
-    sheet: str | None,
-    encoding: str | None,
+    file: InputFile,
     task_name: str,
     label: str | None,
     positive: str | None,
@@ -51,16 +52,15 @@ def command(
     from scorer.jobs.backend import ServiceBackend
     from scorer.jobs.driver import run_job
     from scorer.jobs.output import open_output
-    from scorer.tables.table import InputFile
     from scorer.tasks.files import load_task
 
     if output == "-":
         raise click.UsageError("The metrics go to standard output, so --output needs a file.")
     if report:
-        _check_report(report, others=[path, task_name, output], overwrite=overwrite)
+        _check_report(report, others=[file.path, task_name, output], overwrite=overwrite)
     task = load_task(task_name)
     with ExitStack() as stack:
-        labelled = stack.enter_context(open_labelled(InputFile(path, sheet, encoding), task, label))
+        labelled = stack.enter_context(open_labelled(file, task, label))
         written = None
         if output:
             written = stack.enter_context(
@@ -69,20 +69,36 @@ def command(
         # After the checks, since scikit-learn is slow to import.
         from scorer.evaluation.figures import Evaluation
         from scorer.evaluation.report import report_page
-        from scorer.evaluation.summary import summary_text
 
         evaluation = Evaluation(labelled, positive)
         service = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(service, task, labelled.table, written, evaluation.add)
 
     summary = evaluation.summary(service.model)
-    click.echo(msgspec.json.encode(summary) if as_json else summary_text(summary))
+    click.echo(msgspec.json.encode(summary) if as_json else _summary_text(summary))
     if report:
         try:
             report.write_text(report_page(evaluation, summary), "utf-8", errors="replace")
         except OSError as error:
             raise ScorerError(f"Cannot write {report}: {error.strerror}.") from None
     evaluation.tally.raise_for_errors()
+
+
+def _summary_text(summary: dict[str, Any]) -> str:
+    from scorer.evaluation.summary import confusion_rows, facts, frequent_confusions, metric_lines
+
+    parts = [
+        "\n".join(facts(summary)),
+        aligned(["metric", "value", "95% interval", ""], metric_lines(summary)),
+    ]
+    if summary["confusion"]:
+        if (pairs := frequent_confusions(summary)) is None:
+            rows = [(quoted(gold, 24), *counts) for gold, *counts in confusion_rows(summary)]
+            parts.append(aligned(["gold \\ choice", *(row[0] for row in rows)], rows))
+        else:
+            listed = [(count, quoted(gold), quoted(choice)) for count, gold, choice in pairs]
+            parts.append(aligned(["rows", "gold", "choice"], listed))
+    return "\n\n".join(parts)
 
 
 def _check_report(report: Path, others: list[str | None], overwrite: bool) -> None:

@@ -1,19 +1,18 @@
 """scorer guard"""
 
-import shutil
+import io
 import sys
-import tempfile
-from pathlib import Path
 from typing import BinaryIO
 
 import click
 import msgspec
 
 from scorer.api import GuardResult
+from scorer.charset import decoded, detect_encoding, is_damaged
+from scorer.cli.job_options import encoding_option
 from scorer.cli.target import reach, target_options
 from scorer.client import Client
 from scorer.errors import ScorerError
-from scorer.tables.streams import detect_encoding, is_damaged, open_text
 
 CLEAN, FLAGGED, UNCHECKED = 0, 1, 2
 
@@ -22,11 +21,13 @@ CLEAN, FLAGGED, UNCHECKED = 0, 1, 2
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("--threshold", type=click.FloatRange(0, 1), help="Default: the served guard's.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+@encoding_option
 @target_options
 def command(
     file: BinaryIO,
     threshold: float | None,
     as_json: bool,
+    encoding: str | None,
     url: str | None,
     model: str | None,
     api_key: str | None,
@@ -36,7 +37,7 @@ def command(
     Exits with 0 if it is clean, 1 if it is flagged, and 2 if it could not be checked.
     """
     try:
-        text = _read(file)
+        text = _read(file, encoding)
         with (
             reach(url, model, api_key) as address,
             Client(address.url, api_key=address.api_key) as client,
@@ -51,14 +52,11 @@ def command(
     sys.exit(FLAGGED if result.flagged else CLEAN)
 
 
-def _read(file: BinaryIO) -> str:
-    with tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(file, copy)
-        copy.flush()
-        with open_text(Path(copy.name), detect_encoding(Path(copy.name))) as decoded:
-            text = decoded.read()
+def _read(file: BinaryIO, encoding: str | None) -> str:
+    content = file.read()
+    text = decoded(io.BytesIO(content), encoding or detect_encoding(io.BytesIO(content))).read()
     if is_damaged(text):
-        raise ScorerError("The input has bytes that are not text. Convert it to UTF-8.")
+        raise ScorerError("The input has bytes that are not text in its encoding. See --encoding.")
     return text
 
 

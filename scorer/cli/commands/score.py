@@ -5,6 +5,7 @@ import msgspec
 
 from scorer.api import Score
 from scorer.cli.target import reach, target_options
+from scorer.cli.terminal import aligned
 from scorer.client import Client
 from scorer.errors import quoted
 
@@ -51,12 +52,14 @@ def command(
 
 
 def _table(score: Score) -> str:
-    rows = [f"{'probability':>11}  {'logprob':>8}  {'':{_BAR}}  candidate"]
+    rows = []
     for entry in score.candidates:
         name = entry.candidate
         if not name.isprintable() or name != name.strip():
             name = quoted(name)
         bar = "█" * round(entry.probability * _BAR)
-        rows.append(f"{entry.probability:11.2%}  {entry.logprob:8.3f}  {bar:·<{_BAR}}  {name}")
-    rows.append(f"The candidates hold {score.candidate_mass:.1%} of the model's probability.")
-    return "\n".join(rows)
+        rows.append(
+            (f"{entry.probability:.2%}", f"{entry.logprob:.3f}", bar.ljust(_BAR, "·"), name)
+        )
+    table = aligned(["probability", "logprob", "", "candidate"], rows, right=(0, 1))
+    return f"{table}\nThe candidates hold {score.candidate_mass:.1%} of the model's probability."

@@ -1,0 +1,20 @@
+"""Which file to read, and what the user has said about it."""
+
+from dataclasses import dataclass
+
+FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx")
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """What is None is told from the file."""
+
+    path: str  # "-" is standard input.
+    sheet: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    format: str | None = None
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.path == "-" else self.path

@@ -7,12 +7,24 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_INLINE_CHARS = 4096  # About two milliseconds of tokenising; a thread costs more below that.
+# About two milliseconds' worth of each kind of work. Below that, a thread costs more.
+_INLINE_CHARACTERS = 4096
+_INLINE_TOKENS = 4096
+_INLINE_JSON_BYTES = 2**18
 
 
-async def off_loop(size: int, work: Callable[[], T]) -> T:
-    """Run `work`, in a thread if its input of `size` characters is long."""
-    return work() if size <= _INLINE_CHARS else await asyncio.to_thread(work)
+async def off_loop(
+    work: Callable[[], T], *, characters: int = 0, tokens: int = 0, json_bytes: int = 0
+) -> T:
+    """Run `work`, in a thread if it has many `characters` to tokenise, `tokens` to spell or
+    `json_bytes` to parse."""
+    if (
+        characters > _INLINE_CHARACTERS
+        or tokens > _INLINE_TOKENS
+        or json_bytes > _INLINE_JSON_BYTES
+    ):
+        return await asyncio.to_thread(work)
+    return work()
 
 
 async def map_together(

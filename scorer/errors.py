@@ -51,6 +51,15 @@ class InvalidRequest(ScorerError):
     status = 400
 
 
+class TooLong(InvalidRequest):
+    """More than the model's context holds. `excess` goes on from the subject, as in "has..."."""
+
+    def __init__(self, param: str, excess: str, subject: str | None = None) -> None:
+        message = f"{subject or f'`{param}`'} {excess}"
+        super().__init__(message, param=param, code="context_length_exceeded")
+        self.excess = excess
+
+
 class Overloaded(ScorerError):
     status = 429
 

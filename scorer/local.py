@@ -1,8 +1,6 @@
 """A private service for one command, so that `--model` takes the same path as `--url`."""
 
-import json
 import os
-import re
 import secrets
 import subprocess
 import sys
@@ -10,6 +8,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+import msgspec
 
 from scorer.errors import Unavailable
 from scorer.lifeline import owner_environment
@@ -21,6 +21,11 @@ _STOP_SECONDS = 20
 class Address:
     url: str
     api_key: str | None
+
+
+class _LogLine(msgspec.Struct):
+    message: str
+    url: str | None = None  # Only in the line that says the service is ready.
 
 
 @contextmanager
@@ -63,13 +68,14 @@ def local_service(
 def _await_ready(lines: Iterator[str], progress: Callable[[str], None]) -> str:
     complaints = []
     for line in lines:
-        if not line.startswith('{"time"'):
+        try:
+            record = msgspec.json.decode(line, type=_LogLine)
+        except msgspec.MsgspecError:
             complaints.append(line.removeprefix("Error: "))
             continue
-        message = json.loads(line)["message"]
-        if ready := re.match(r"Ready at (\S+)", message):
-            return ready[1]
-        progress(message)
+        if record.url:
+            return record.url
+        progress(record.message)
     raise Unavailable(
         "".join(complaints[-20:]).strip() or "The model's service ended while starting."
     )

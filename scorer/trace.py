@@ -14,7 +14,6 @@ STAGES: tuple[Stage, ...] = ("queue", "tokenise", "engine")
 class Trace:
     def __init__(self, request_id: str = "") -> None:
         self.request_id = request_id
-        self.admitted = False
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self.paths: Counter[str] = Counter()
         self.computed_tokens = 0

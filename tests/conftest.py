@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SMALL_CACHE = "--kv-cache-memory-bytes=200000000"
-FITTED_GUARD = f"--task=guard={Path(__file__).parent}/stored/fitted-task-v1.toml"
+FITTED_GUARD = f"--task=guard={Path(__file__).parent}/tasks/stored/fitted-task-v1.toml"
 ENGINES = {
     "tree": lambda folder: Server(SMOL),
     "portable": lambda folder: Server(SMOL, "--no-tree-pass", FITTED_GUARD, api_key="test-key"),

@@ -4,18 +4,14 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from scorer.chat.replies import CompletionUsage, PromptTokensDetails
 from scorer.chat.requests import GenerationRequest
 from scorer.chat.transcript import Transcript, Written
 from scorer.concurrency import map_together
-from scorer.engine.generation import Finish, Sampling, Token, generate
-from scorer.scoring.tokenizer import Tokenizer
+from scorer.engine.interface import Finish, Sampling, Token
+from scorer.model import Model
 from scorer.trace import current_trace
-
-if TYPE_CHECKING:
-    from scorer.engine.vllm_engine import VllmEngine
 
 
 @dataclass(frozen=True)
@@ -34,13 +30,12 @@ class Piece:
 class Choices:
     def __init__(
         self,
-        engine: "VllmEngine",
-        tokenizer: Tokenizer,
+        model: Model,
         request: GenerationRequest,
         prompts: list[tuple[list[int], Sampling]],
     ) -> None:
-        self._engine = engine
-        self._tokenizer = tokenizer
+        self._model = model
+        self._tokenizer = model.tokenizer
         self._prompts = prompts
         self._stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
         self._seed = request.seed
@@ -59,7 +54,7 @@ class Choices:
     async def pieces(self) -> AsyncGenerator[Piece, None]:
         """Each choice's pieces in order; its last has a `finish`. Closing drops the rest."""
         waiting = self.usage.prompt_tokens * self.per_prompt
-        with self._engine.backlog.hold(waiting), current_trace().stage("engine"):
+        with self._model.admission.hold(waiting), current_trace().stage("engine"):
             work = asyncio.create_task(self._generate_all())
             try:
                 unfinished = self.count
@@ -86,7 +81,7 @@ class Choices:
         if self._seed is not None:
             sampling = replace(sampling, seed=self._seed + repeat)
         transcript = Transcript(self._stops)
-        async with aclosing(generate(self._engine.connection, prompt, sampling)) as steps:
+        async with aclosing(self._model.generate(prompt, sampling)) as steps:
             async for step in steps:
                 if not repeat:
                     self._cached[number] = step.cached_tokens

@@ -4,60 +4,71 @@ import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
+
+import msgspec
 
 from scorer.chat.choices import Choices, Piece
 from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
 from scorer.chat.requests import CompletionRequest
-from scorer.chat.sampling import sampling_options, token_budget
+from scorer.chat.sampling import sampling_for, token_budget
 from scorer.chat.transcript import Transcript, Written
-from scorer.engine.generation import Sampling, Token
+from scorer.concurrency import off_loop
+from scorer.engine.interface import Sampling, Token
 from scorer.errors import InvalidRequest
-from scorer.scoring.encoding import Encoder
-
-if TYPE_CHECKING:
-    from scorer.engine.vllm_engine import VllmEngine
+from scorer.model import Model
+from scorer.trace import current_trace
 
 _DEFAULT_TOKENS = 16
+
+
+async def begin_completion(
+    model: Model, request: CompletionRequest, max_choices: int
+) -> "TextCompletion":
+    """Everything that can refuse the request happens here, before the model is asked."""
+    model.check_name(request.model)
+    with current_trace().stage("tokenise"):
+        return await off_loop(
+            lambda: TextCompletion(model, request, max_choices),
+            characters=len(msgspec.json.encode(request.prompt)),
+        )
 
 
 class TextCompletion:
     """One request. Constructing it encodes and checks the prompts."""
 
-    def __init__(
-        self, engine: "VllmEngine", encoder: Encoder, request: CompletionRequest, max_choices: int
-    ) -> None:
-        self._encoder = encoder
-        self._tokenizer = encoder.tokenizer
+    def __init__(self, model: Model, request: CompletionRequest, max_choices: int) -> None:
+        self._tokenizer = model.tokenizer
         self._request = request
-        self._model = engine.model_name
+        self._model = model
         self._id, self._created = f"cmpl-{secrets.token_hex(12)}", int(time.time())
         self._given = _prompts(request, max_choices)
         self._ids = [self._encode(prompt) for prompt in self._given]
         self._lengths: dict[int, int] = {}  # The characters so far of each choice that has begun.
-        options = sampling_options(request, encoder)
+        asked = sampling_for(request, model)
         reads_prompt = bool(request.echo) and request.logprobs is not None
 
         def sampling(ids: list[int]) -> Sampling:
             wanted = request.max_tokens
-            budget = token_budget(ids, "prompt", wanted, "max_tokens", engine.max_model_len)
-            return Sampling(
-                min(budget, _DEFAULT_TOKENS) if wanted is None else budget,
-                options,
+            budget = token_budget(ids, "prompt", wanted, "max_tokens", model.max_tokens)
+            return replace(
+                asked,
+                max_tokens=min(budget, _DEFAULT_TOKENS) if wanted is None else budget,
                 top_logprobs=request.logprobs,
                 prompt_logprobs=reads_prompt,
             )
 
         prompts = [(ids, sampling(ids)) for ids in self._ids]
-        self._choices = Choices(engine, self._tokenizer, request, prompts)
+        self._choices = Choices(model, request, prompts)
 
     def _encode(self, prompt: str | list[int]) -> list[int]:
         tokenizer = self._tokenizer
         if isinstance(prompt, str):
             text = tokenizer.activate(prompt)
-            self._encoder.refuse_if_far_too_long(text, "prompt")
+            self._model.refuse_if_far_too_long(text, "prompt")
             prompt = tokenizer.with_bos(tokenizer.encode(text)) or tokenizer.empty_context()
-        self._encoder.check_token_ids(prompt, "prompt")
+        self._model.check_token_ids(prompt, "prompt")
         return prompt
 
     async def whole(self) -> Completion:
@@ -79,7 +90,9 @@ class TextCompletion:
     def _reply(
         self, choices: list[CompletionChoice], usage: CompletionUsage | None = None
     ) -> Completion:
-        return Completion(self._id, "text_completion", self._created, self._model, choices, usage)
+        return Completion(
+            self._id, "text_completion", self._created, self._model.name, choices, usage
+        )
 
     def _empty(self, index: int) -> CompletionChoice:
         wanted = self._request.logprobs is not None

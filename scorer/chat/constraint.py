@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from scorer.chat.json_schemas import checked_schema
 from scorer.chat.parts import Thought
 from scorer.chat.requests import ChatRequest
-from scorer.chat.schemas import checked_schema
 from scorer.chat.tools import Tools, formats_in
 from scorer.errors import InvalidRequest
 

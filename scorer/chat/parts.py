@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from scorer.chat.transcript import unfinished_length
-from scorer.scoring.tokenizer import any_of
+from scorer.text.tokenizer import any_of
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,35 @@
 """A request's sampling fields, checked against the model. Its own defaults never apply."""
 
 import re
-from typing import Any
 
 from scorer.chat.requests import GenerationRequest
+from scorer.engine.interface import Sampling
 from scorer.errors import InvalidRequest, quoted
-from scorer.scoring.encoding import Encoder
+from scorer.model import Model
 
 _PASSED_ON = (
-    "temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty",
+    "temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty",
     "repetition_penalty", "ignore_eos",
 )  # fmt: skip
 
 
-def sampling_options(
-    request: GenerationRequest, encoder: Encoder, end_token: int | None = None
-) -> dict[str, Any]:
-    """`end_token` ends the text, as the model's EOS does."""
-    options = {name: value for name in _PASSED_ON if (value := getattr(request, name)) is not None}
-    options["top_k"] = min(request.top_k or 0, 2**31 - 1)
+def sampling_for(
+    request: GenerationRequest, model: Model, end_token: int | None = None
+) -> Sampling:
+    """With no tokens to generate yet. `end_token` ends the text, as the model's EOS does."""
+    given = {name: value for name in _PASSED_ON if (value := getattr(request, name)) is not None}
     if request.top_p is not None and request.top_p < 1e-6:  # Only the likeliest token is left.
-        options |= {"top_p": 1.0, "temperature": 0.0}
-    options["logit_bias"] = _logit_bias(request.logit_bias or {}, encoder) or None
+        given |= {"top_p": 1.0, "temperature": 0.0}
+    logit_bias = _logit_bias(request.logit_bias or {}, model)
     stop_ids = request.stop_token_ids or []
-    encoder.check_token_ids(stop_ids, "stop_token_ids")
+    model.check_token_ids(stop_ids, "stop_token_ids")
     if end_token is not None and not request.ignore_eos:
         stop_ids = [*stop_ids, end_token]
-    return options | {"stop_token_ids": stop_ids}
+    return Sampling(max_tokens=0, logit_bias=logit_bias, stop_token_ids=stop_ids, **given)
 
 
-def _logit_bias(given: dict[str, float], encoder: Encoder) -> dict[int, float]:
-    if len(given) > 1024:  # The most that vLLM's V2 runner has room for.
+def _logit_bias(given: dict[str, float], model: Model) -> dict[int, float]:
+    if len(given) > 1024:  # Engines keep a table of fixed size for them.
         raise InvalidRequest(
             f"`logit_bias` has {len(given):,} entries; the limit is 1,024.", param="logit_bias"
         )
@@ -42,7 +41,7 @@ def _logit_bias(given: dict[str, float], encoder: Encoder) -> dict[int, float]:
                 code="invalid_token_id",
             )
     bias = {int(key): value for key, value in given.items()}
-    encoder.check_token_ids(list(bias), "logit_bias")
+    model.check_token_ids(list(bias), "logit_bias")
     return bias
 
 

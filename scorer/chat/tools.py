@@ -8,36 +8,20 @@ from typing import Any
 
 from scorer.api import FunctionCall, ToolCall
 from scorer.chat.arguments import mismatch, with_types
+from scorer.chat.json_schemas import check_size, checked_schema, invalid_schema
 from scorer.chat.requests import ChatRequest, NamedToolChoice, Tool
-from scorer.chat.schemas import check_size, checked_schema, invalid_schema
-from scorer.engine.parsers import ToolSyntax
+from scorer.engine.interface import Engine
 from scorer.errors import InvalidRequest, quoted
-from scorer.scoring.template import ChatTemplate
 
 log = logging.getLogger(__name__)
 
-_PLAIN_SYNTAX = "hermes"  # JSON between tags, as `scoring/plain_tools.py` describes it to a model.
-# vLLM's parsers, by what a chat template for them contains. The first that fits is taken.
-_SIGNS = {
-    "qwen3_coder": ("<tool_call>", "<function=", "<parameter="),
-    "glm47": ("<tool_call>", "<arg_key>"),
-    "hermes": ("<tool_call>",),
-    "llama3_json": ("<|start_header_id|>", '"parameters": '),
-}
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
-
-
-def parser_for(template: ChatTemplate) -> str | None:
-    if not template.knows_tools:
-        return _PLAIN_SYNTAX
-    fitting = (name for name, signs in _SIGNS.items() if all(s in template.source for s in signs))
-    return next(fitting, None)
 
 
 class Tools:
     """The tools that the model may call. Constructing and reading are slow: use a thread."""
 
-    def __init__(self, request: ChatRequest, parser: str | None, hf_tokenizer: Any) -> None:
+    def __init__(self, request: ChatRequest, engine: Engine) -> None:
         self._schemas = _schemas(request.tools or [])
         self._single = request.parallel_tool_calls is False
         self.required = request.tool_choice not in (None, "auto")
@@ -49,20 +33,21 @@ class Tools:
                     param="tool_choice",
                 )
             self._schemas, self._single = {name: self._schemas[name]}, True
-        if parser is None and not self.required:
+        tools = [
+            {"type": "function", "function": {"name": name, "parameters": schema}}
+            for name, schema in self._schemas.items()
+        ]
+        own = engine.tool_syntax(tools)
+        if own is None and not self.required:
             raise InvalidRequest(
                 '`tool_choice` "auto" needs to know how this model writes a call, which its chat '
                 "template does not show. Start the service with --tool-call-parser, or force a "
                 "call.",
                 param="tool_choice",
             )
-        tools = [
-            {"type": "function", "function": {"name": name, "parameters": schema}}
-            for name, schema in self._schemas.items()
-        ]
-        self._syntax = ToolSyntax(parser or _PLAIN_SYNTAX, hf_tokenizer, tools)
-        if self.required and not self.grammar(required=True):
-            self._syntax = ToolSyntax(_PLAIN_SYNTAX, hf_tokenizer, tools)
+        if own is None or (self.required and not own.grammar(required=True)):
+            own = engine.plain_tool_syntax(tools)
+        self._syntax = own
         formats = list(formats_in(self.grammar(required=False)))
         # Without a grammar to say how a call starts, any text might be one.
         self.starts: list[str] = [s for each in formats for s in each.get("triggers", ())] or [""]

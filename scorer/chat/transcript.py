@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import AnyStr
 
-from scorer.engine.generation import Token
+from scorer.engine.interface import Token
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from scorer.chat.replies import ChatChunk, ChatChunkChoice, ChatDelta, ChatLogpr
 from scorer.chat.requests import ChatRequest
 from scorer.chat.tools import Tools
 from scorer.chat.transcript import Written
-from scorer.scoring.tokenizer import Tokenizer
+from scorer.text.tokenizer import Tokenizer
 
 
 class Turn:

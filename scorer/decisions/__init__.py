@@ -1,1 +1,1 @@
-"""Typed decisions and the guard: thin layers over lettered questions."""
+"""Typed decisions: thin layers over lettered questions."""

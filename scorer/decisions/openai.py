@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from scorer.api import Usage
-from scorer.decisions import core
+from scorer.decisions import decide
 from scorer.errors import InvalidRequest, quoted
 from scorer.tasks.task import MAX_OPTIONS
 
@@ -155,23 +155,24 @@ def _text(content: Content, param: str) -> str:
     return "\n".join(part.text or part.refusal or "" for part in content)
 
 
-def to_core(question: AnyQuestion, param: str) -> core.Question:
+def to_decision(question: AnyQuestion, param: str) -> decide.Decision:
     instructions = _text(question.instructions, f"{param}.instructions")
     if isinstance(question, DecisionPredicate):
-        return core.yes_no(instructions)
+        return decide.yes_no(instructions)
     if isinstance(question, DecisionScale):
-        return core.choice(
-            instructions, [core.option(v.label, v.description) for v in question.levels]
+        return decide.choice(
+            instructions, [decide.option(v.label, v.description) for v in question.levels]
         )
     if len({c.value for c in question.choices}) < len(question.choices):
         raise InvalidRequest(f"`{param}.choices` repeats a value.", param=f"{param}.choices")
-    return core.choice(
-        instructions, [core.option(core.as_prose(c.value), c.description) for c in question.choices]
+    return decide.choice(
+        instructions,
+        [decide.option(decide.as_prose(c.value), c.description) for c in question.choices],
     )
 
 
 def reply(
-    request: DecisionRequest, answers: list[core.Answer], usage: Usage, model: str
+    request: DecisionRequest, answers: list[decide.Answer], usage: Usage, model: str
 ) -> DecisionReply:
     total = usage.computed_tokens + usage.cached_tokens
     details = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0}
@@ -183,7 +184,7 @@ def reply(
 
 
 def _answer(
-    question: AnyQuestion, answer: core.Answer
+    question: AnyQuestion, answer: decide.Answer
 ) -> PredicateDecision | ChoiceDecision | ScoreDecision:
     name, shares, mass = question.name, answer.probabilities, answer.label_mass
     if isinstance(question, DecisionPredicate):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from scorer.api import Usage
-from scorer.decisions import core
+from scorer.decisions import decide
 from scorer.errors import ScorerError
 from scorer.tasks.task import MAX_OPTIONS
 
@@ -77,18 +77,20 @@ class SystemOneReply(Struct):
     usage: SystemOneUsage
 
 
-def to_core(question: AnyQuestion) -> core.Question:
-    instructions = core.as_prose(question.instructions)
+def to_decision(question: AnyQuestion) -> decide.Decision:
+    instructions = decide.as_prose(question.instructions)
     if isinstance(question, NoulQuestion):
         criteria = question.criteria or NoulCriteria()
-        return core.yes_no(instructions, criteria.true, criteria.false)
+        return decide.yes_no(instructions, criteria.true, criteria.false)
     if isinstance(question, ChoiceQuestion):
-        return core.choice(instructions, [core.option(*pair) for pair in question.criteria.items()])
-    return core.choice(instructions, list(map(core.as_prose, question.criteria)))
+        return decide.choice(
+            instructions, [decide.option(*pair) for pair in question.criteria.items()]
+        )
+    return decide.choice(instructions, list(map(decide.as_prose, question.criteria)))
 
 
 def reply(
-    request: SystemOneRequest, answers: list[core.Answer], usage: Usage, model: str
+    request: SystemOneRequest, answers: list[decide.Answer], usage: Usage, model: str
 ) -> SystemOneReply:
     pairs = zip(request.questions.items(), answers, strict=True)
     return SystemOneReply(
@@ -98,7 +100,9 @@ def reply(
     )
 
 
-def _answer(question: AnyQuestion, answer: core.Answer) -> NoulAnswer | ChoiceAnswer | ScoreAnswer:
+def _answer(
+    question: AnyQuestion, answer: decide.Answer
+) -> NoulAnswer | ChoiceAnswer | ScoreAnswer:
     if isinstance(question, NoulQuestion):
         return NoulAnswer(answer.probabilities[0], answer.label_mass)
     if isinstance(question, ChoiceQuestion):

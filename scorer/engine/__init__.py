@@ -1,1 +1,1 @@
-"""Token ids in, logprobs out. The only package that imports vLLM or torch."""
+"""Token ids in, logprobs out. `interface` is all that the layers above may rely on."""

@@ -1,14 +1,19 @@
-"""What scoring asks of an engine, in plain data."""
+"""All that the service knows of an engine, in plain data."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
 from scorer.engine.trie import Trie
+from scorer.text.tokenizer import Tokenizer
+
+Finish = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
 class Query:
+    """Asks for logprobs after a context, and after each node of a trie that continues it."""
+
     context: list[int]
     trie: Trie
     top_k: int = 0
@@ -30,12 +35,91 @@ class Reading:
     top: list[tuple[int, float]] = field(default_factory=list)
     computed_tokens: int = 0
     cached_tokens: int = 0
+    path: str = ""  # The engine's name for the way that it took, for headers and metrics.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to generate. The model's own defaults never apply."""
+
+    max_tokens: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0  # Under 1, there is no limit.
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    stop_token_ids: Sequence[int] = ()
+    ignore_eos: bool = False
+    seed: int | None = None
+    top_logprobs: int | None = None  # None asks for no logprobs at all.
+    prompt_logprobs: bool = False
+    grammar: str | None = None  # An xgrammar structural tag, which the engine has not objected to.
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    logprob: float | None = None
+    top: list[tuple[int, float]] = field(default_factory=list)  # Most likely first.
+
+
+@dataclass(frozen=True)
+class Step:
+    """The tokens generated since the step before."""
+
+    tokens: list[Token]
+    finish: Finish | None  # After "stop", the last token is the one that ended the text.
+    prompt: list[Token]  # In the first step, if `prompt_logprobs` is set.
+    cached_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    max_tokens: int  # Of a prompt and all that follows it.
+    vocab_size: int
+    thought_markers: tuple[str, str] | None = None  # The texts around a thought, if it knows them.
+
+
+class ToolSyntax(Protocol):
+    """A way to write calls to one request's tools. Its methods are slow: use a thread."""
+
+    def grammar(self, required: bool) -> dict[str, Any] | None:
+        """The format of a structural tag, or None if this syntax has none."""
+
+    def calls(self, text: str, typed: bool) -> tuple[str, list[tuple[str, str]]]:
+        """The text that is not a call, and each call's name and JSON arguments. Unless
+        `typed`, no value is converted to its schema's type."""
 
 
 class Engine(Protocol):
-    model_name: str
-    max_model_len: int
-    vocab_size: int
+    """One model. A failure that a user can act on is a `ScorerError`."""
+
+    info: ModelInfo
+    tokenizer: Tokenizer
 
     async def read(self, query: Query) -> Reading:
-        """Every value returned is finite. Cancelling the call drops its remaining work."""
+        """Cancelling the call drops its remaining work."""
+
+    def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
+        """Closing the generator drops the remaining work."""
+
+    async def grammar_objection(self, grammar: str) -> str | None:
+        """Why the engine cannot generate by this structural tag, if there is a reason."""
+
+    def tool_syntax(self, tools: list[dict[str, Any]]) -> ToolSyntax | None:
+        """The model's own way to call these tools, if the engine knows it."""
+
+    def plain_tool_syntax(self, tools: list[dict[str, Any]]) -> ToolSyntax:
+        """JSON between tags, as `text/plain_tools.py` describes it to a model."""
+
+    def check_health(self) -> None:
+        """Raises `Unavailable`, with the cause, if the engine cannot serve now."""
+
+    async def stopped(self) -> str:
+        """Waits until the engine has stopped for good, and returns the cause."""
+
+    async def close(self) -> None: ...

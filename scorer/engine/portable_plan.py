@@ -1,4 +1,20 @@
-"""Turns a query into ordinary vLLM requests, choosing the way that computes fewer tokens."""
+"""Turns a query into ordinary one-token requests, choosing the way that computes fewer tokens.
+
+Take a context C of 40 new tokens, and the candidates `New York City`, `New Delhi` and `Paris`.
+
+    By node: each request names the tokens that    By path: each request returns the logprobs of
+    it wants next, and can use the prefix cache.   its whole prompt too, but skips the cache.
+
+      C            -> New, Paris                     C            -> New, Paris
+      C New        -> York, Delhi                    C New        -> York, Delhi
+      C New York   -> City                           C New York   -> City
+
+    With blocks of 32, the first fills a block     40 + 41 + 42 = 123 tokens. But a node at which
+    and the others follow it: 40 + 9 + 10 = 59.    no candidate ends needs no request of its own.
+
+So many short candidates go by node. A single one of 30 tokens goes by path, in one request of 69
+tokens, where its 30 nodes would each compute a part of a block again: 547 in all.
+"""
 
 from dataclasses import dataclass
 from itertools import groupby

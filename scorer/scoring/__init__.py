@@ -1,1 +1,1 @@
-"""Text to tokens to logprobs to probabilities. No I/O and no torch."""
+"""Candidates to a query, and its logprobs to probabilities. No I/O and no torch."""

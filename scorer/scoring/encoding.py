@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from scorer.api import Message, Notice, ScoreRequest
-from scorer.engine.interface import Engine, Query
+from scorer.api import Notice, ScoreRequest
+from scorer.engine.interface import Query
 from scorer.engine.trie import Tokens, Trie
-from scorer.errors import InvalidRequest, quoted
+from scorer.errors import InvalidRequest, TooLong, quoted
+from scorer.model import Model
 from scorer.scoring.join import join
 from scorer.scoring.labels import invalid_candidates, read_labels
 from scorer.scoring.probabilities import nearest_prefixes
-from scorer.scoring.prompt import AMBIGUOUS, Prompt, automatic_separator
-from scorer.scoring.template import ChatTemplate, message_text
-from scorer.scoring.tokenizer import Tokenizer
+from scorer.scoring.separator import AMBIGUOUS, automatic_separator
 from scorer.settings import Settings
+from scorer.text.prompt import Prompt
+from scorer.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,30 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, engine: Engine, settings: Settings) -> None:
-        self.tokenizer = tokenizer
-        self.template = ChatTemplate(tokenizer)
-        self._engine = engine
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._model = model
+        self._tokenizer = model.tokenizer
         self._settings = settings
 
     def encode(
         self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
     ) -> Encoded:
         spellings, warnings = read_labels(request, self._settings.max_candidates)
-        self.check_token_ids(request.logprob_token_ids or [], "logprob_token_ids")
+        self._model.check_token_ids(request.logprob_token_ids or [], "logprob_token_ids")
         prompt = prompt or self._prompt(request)
         texts = list(dict.fromkeys(text for group in spellings.values() for text in group))
         separator = request.separator
         if separator is None and (separator := automatic_separator(prompt.ending, texts)) is None:
             separator = ""
             warnings.append(AMBIGUOUS)
-        self.refuse_if_far_too_long(prompt.text, prompt.param)
-        encoding = self.tokenizer.encode_with_offsets(prompt.text)
+        self._model.refuse_if_far_too_long(prompt.text, prompt.param)
+        encoding = self._tokenizer.encode_with_offsets(prompt.text)
         context, tokens = self._join(prompt, encoding, separator, texts, warnings)
 
         if request.mode == "first_token":
-            tokens = {text: first_token(self.tokenizer, ids) for text, ids in tokens.items()}
+            tokens = {text: first_token(self._tokenizer, ids) for text, ids in tokens.items()}
         elif request.eos:
-            end = self.template.end_of_turn_id if prompt.is_chat else self.tokenizer.eos_id
+            end = self._model.template.end_of_turn_id if prompt.is_chat else self._tokenizer.eos_id
             if end is None:
                 raise InvalidRequest("`eos` is set, but this model has no such token.", param="eos")
             tokens = {text: (*ids, end) for text, ids in tokens.items()}
@@ -68,8 +68,8 @@ class Encoder:
 
     def _prompt(self, request: ScoreRequest) -> Prompt:
         if request.messages is not None and request.prompt is None:
-            self.check_messages(request.messages)
-            return self.template.render(request.messages, request.chat_template_kwargs)
+            self._model.check_messages(request.messages)
+            return self._model.template.render(request.messages, request.chat_template_kwargs)
         if request.prompt is None or request.messages is not None:
             raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
         if request.chat_template_kwargs:
@@ -77,7 +77,7 @@ class Encoder:
                 "`chat_template_kwargs` has no meaning with a raw `prompt`.",
                 param="chat_template_kwargs",
             )
-        return Prompt(self.tokenizer.activate(request.prompt), ending=request.prompt)
+        return Prompt(self._tokenizer.activate(request.prompt), ending=request.prompt)
 
     def _join(
         self,
@@ -87,7 +87,7 @@ class Encoder:
         texts: list[str],
         warnings: list[Notice],
     ) -> tuple[list[int], dict[str, Tokens]]:
-        tokenizer, limit = self.tokenizer, self._settings.max_candidate_tokens
+        tokenizer, limit = self._tokenizer, self._settings.max_candidate_tokens
         # Checked before the endings are built, since the separator is repeated in each.
         if tokenizer.surely_exceeds(separator, limit // len(texts) + 1):
             raise self._too_many_tokens(f"over {limit:,}")
@@ -118,7 +118,10 @@ class Encoder:
                 owners.setdefault(ids, []).append(label)
         for ids, labels in owners.items():
             if len(labels) > 1:
-                names, shown = ", ".join(map(quoted, labels[:20])), quoted(self.tokenizer.show(ids))
+                names, shown = (
+                    ", ".join(map(quoted, labels[:20])),
+                    quoted(self._tokenizer.show(ids)),
+                )
                 if mode == "first_token":
                     message = f'{names} share their first token, {shown}. Use `mode` "sequence".'
                 else:
@@ -128,17 +131,16 @@ class Encoder:
     def _check_sizes(self, context: list[int], candidates: list[Tokens], param: str) -> None:
         if (total := sum(map(len, candidates))) > self._settings.max_candidate_tokens:
             raise self._too_many_tokens(f"{total:,}")
-        longest, limit = max(map(len, candidates)), self._engine.max_model_len
+        longest, limit = max(map(len, candidates)), self._model.max_tokens
         if len(context) + longest > limit:
-            raise InvalidRequest(
-                f"`{param}` has {len(context)} tokens and the longest candidate {longest}, "
+            raise TooLong(
+                param,
+                f"has {len(context)} tokens and the longest candidate {longest}, "
                 f"{len(context) + longest} in all; the model's limit is {limit}.",
-                param=param,
-                code="context_length_exceeded",
             )
         # A tokenizer can have added tokens that the model has no embedding for.
-        self.check_token_ids(context, param)
-        self.check_token_ids([max(map(max, candidates))], "candidates")
+        self._model.check_token_ids(context, param)
+        self._model.check_token_ids([max(map(max, candidates))], "candidates")
 
     def _too_many_tokens(self, count: str) -> InvalidRequest:
         limit = self._settings.max_candidate_tokens
@@ -147,39 +149,6 @@ class Encoder:
             "(--max-candidate-tokens).",
             "too_many_candidate_tokens",
         )
-
-    def check_messages(self, messages: list[Message]) -> None:
-        """Refuses what cannot fit before the template spends seconds on it."""
-        if len(messages) > (limit := self._engine.max_model_len):
-            raise InvalidRequest(
-                f"`messages` has {len(messages):,} entries, which is more than the model's limit "
-                f"of {limit} tokens.",
-                param="messages",
-                code="context_length_exceeded",
-            )
-        texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(messages))
-        self.refuse_if_far_too_long("".join(texts), "messages")
-
-    def refuse_if_far_too_long(self, text: str, param: str) -> None:
-        limit = self._engine.max_model_len
-        if self.tokenizer.surely_exceeds(text, limit):
-            raise InvalidRequest(
-                f"`{param}` has about {len(text):,} characters, which is more than the model's "
-                f"limit of {limit} tokens.",
-                param=param,
-                code="context_length_exceeded",
-            )
-
-    def check_token_ids(self, ids: list[int], param: str) -> None:
-        size = self._engine.vocab_size
-        for token in (min(ids, default=0), max(ids, default=0)):
-            if not 0 <= token < size:
-                raise InvalidRequest(
-                    f"`{param}` has the token id {token}; this model's ids run from 0 to "
-                    f"{size - 1}.",
-                    param=param,
-                    code="invalid_token_id",
-                )
 
 
 def first_token(tokenizer: Tokenizer, ids: Tokens) -> Tokens:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scorer.engine.trie import Tokens, shared_length
-from scorer.scoring.tokenizer import Tokenizer
+from scorer.text.tokenizer import Tokenizer
 
 _FIRST_TAIL = 6  # Tokens.
 _LONGEST_WORD = 32

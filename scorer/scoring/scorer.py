@@ -4,20 +4,18 @@ import msgspec
 
 from scorer.api import Score, ScoreRequest
 from scorer.concurrency import off_loop
-from scorer.engine.interface import Engine
+from scorer.model import Model
+from scorer.scoring.assembly import build_score
 from scorer.scoring.encoding import Encoder
-from scorer.scoring.prompt import Prompt
-from scorer.scoring.reply import build_score
-from scorer.scoring.tokenizer import Tokenizer
 from scorer.settings import Settings
+from scorer.text.prompt import Prompt
 from scorer.trace import current_trace
 
 
 class Scorer:
-    def __init__(self, engine: Engine, tokenizer: Tokenizer, settings: Settings) -> None:
-        self.engine = engine
-        self.tokenizer = tokenizer
-        self.encoder = Encoder(tokenizer, engine, settings)
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model = model
+        self._encoder = Encoder(model, settings)
 
     async def score(
         self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
@@ -27,10 +25,10 @@ class Scorer:
         size = len(msgspec.msgpack.encode(request)) + (len(prompt.text) if prompt else 0)
         with current_trace().stage("tokenise"):
             encoded = await off_loop(
-                size, lambda: self.encoder.encode(request, prompt, shared_text)
+                lambda: self._encoder.encode(request, prompt, shared_text), characters=size
             )
-        reading = await self.engine.read(encoded.query)
+        reading = await self.model.read(encoded.query)
         return await off_loop(
-            len(encoded.query.trie) + len(encoded.sequences) * 8,
-            lambda: build_score(request, encoded, reading, self.tokenizer, self.engine.model_name),
+            lambda: build_score(request, encoded, reading, self.model.tokenizer, self.model.name),
+            tokens=len(encoded.query.trie) + len(encoded.sequences) * 8,
         )

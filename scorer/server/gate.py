@@ -6,28 +6,30 @@ from typing import Any
 from litestar.datastructures import Headers
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from scorer.admission import Admission
 from scorer.errors import Overloaded, ScorerError, Unavailable
-from scorer.server import metrics
+from scorer.server import prometheus
 from scorer.server.access import Access
 from scorer.server.body import ClientLeft, read_body
-from scorer.server.replies import end_stream_with
+from scorer.server.events import end_stream_with
 from scorer.settings import Settings
 
 
 class Gate:
-    def __init__(self, settings: Settings, access: Access) -> None:
+    def __init__(self, settings: Settings, access: Access, admission: Admission) -> None:
         self._settings = settings
         self._access = access
+        self._admission = admission
         self._in_flight = 0
-        metrics.IN_FLIGHT.set_function(lambda: self._in_flight)
+        prometheus.IN_FLIGHT.set_function(lambda: self._in_flight)
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            endpoint = scope["route_handler"].opt.get("endpoint")
+            method = scope.get("method")
             headers = Headers.from_scope(scope)
-            if endpoint and not endpoint.public:
+            if method != "OPTIONS" and not scope["route_handler"].opt.get("public"):
                 self._access.check(headers)
-            if not endpoint or not endpoint.request:
+            if method != "POST":
                 await app(scope, receive, send)
                 return
             if self._in_flight >= (limit := self._settings.max_in_flight):
@@ -37,6 +39,7 @@ class Gate:
                     code="overloaded",
                 )
             self._in_flight += 1
+            self._admission.begin_request()
             try:
                 await self._serve(app, scope, receive, send, headers)
             finally:

@@ -40,7 +40,7 @@ class _Json(logging.Formatter):
 
 
 def configure_logs(as_json: bool) -> None:
-    # A copy of the descriptor, since the original is redirected while vLLM starts.
+    # A copy of the descriptor, since the original is redirected while the engine starts.
     handler = logging.StreamHandler(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
     handler.setFormatter(_Json() if as_json else _Plain())
     for name, level in (("scorer", logging.INFO), ("uvicorn.error", logging.WARNING)):

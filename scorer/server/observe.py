@@ -9,7 +9,7 @@ from typing import Any
 
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from scorer.server import metrics
+from scorer.server import prometheus
 from scorer.trace import Trace, start_trace
 
 log = logging.getLogger("scorer.request")
@@ -40,7 +40,7 @@ def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
             await app(scope, receive, with_headers)
         finally:
             seconds = time.perf_counter() - started
-            metrics.record(route, status, seconds, trace)
+            prometheus.record(route, status, seconds, trace)
             if status != 200 or route not in _POLLED:
                 fields = {
                     "route": route,

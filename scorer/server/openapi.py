@@ -6,21 +6,28 @@ Built from msgspec's schemas, because Litestar's own leave out some of the const
 import inspect
 import json
 from importlib.metadata import version
-from typing import Any
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import msgspec
+from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.endpoint import Endpoint
-from scorer.server.routes import all_endpoints
+from scorer.server.events import EventStream
+from scorer.server.failures import STANDARD_ERRORS
+from scorer.server.routes import API
 
 
-def document(endpoints: list[Endpoint]) -> dict[str, Any]:
-    listed = sorted((e for e in endpoints if e.reply), key=lambda endpoint: endpoint.path)
-    kinds = list(
-        dict.fromkeys(
-            k for e in listed for k in (e.request, e.reply, e.event, e.errors.schema) if k
-        )
-    )
+class _Types(NamedTuple):
+    request: Any
+    reply: Any
+    event: Any
+    error: Any
+
+
+def document() -> dict[str, Any]:
+    handlers = dict(sorted((path, handler) for handler in API for path in handler.paths))
+    types = {path: _types(handler) for path, handler in handlers.items()}
+    kinds = list(dict.fromkeys(kind for each in types.values() for kind in each if kind))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
@@ -28,7 +35,10 @@ def document(endpoints: list[Endpoint]) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "scorer", "version": version("scorer")},
-        "paths": {e.path: {"post" if e.request else "get": _operation(e, schemas)} for e in listed},
+        "paths": {
+            path: {"post" if each.request else "get": _operation(handlers[path], each, schemas)}
+            for path, each in types.items()
+        },
         "components": {
             "schemas": dict(sorted(components.items())),
             "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
@@ -36,30 +46,42 @@ def document(endpoints: list[Endpoint]) -> dict[str, Any]:
     }
 
 
-def _operation(endpoint: Endpoint, schemas: dict[Any, Any]) -> dict[str, Any]:
-    content = {endpoint.media_type: {"schema": schemas[endpoint.reply]}}
-    if endpoint.event:
+def _types(handler: HTTPRouteHandler) -> _Types:
+    hints = get_type_hints(handler.fn)
+    reply, event = hints["return"], None
+    if get_origin(reply) in (Union, UnionType):
+        reply, stream = get_args(reply)
+        assert get_origin(stream) is EventStream
+        (event,) = get_args(stream)
+    request = handler.opt.get("schema", hints.get("asked"))
+    return _Types(request, reply, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
+
+
+def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]) -> dict[str, Any]:
+    media_type = "text/plain" if types.reply is str else "application/json"
+    content = {media_type: {"schema": schemas[types.reply]}}
+    if types.event:
         content["text/event-stream"] = {
             "schema": {"type": "string"},
-            "x-event": schemas[endpoint.event],
+            "x-event": schemas[types.event],
         }
-    error = {"application/json": {"schema": schemas[endpoint.errors.schema]}}
+    error = {"application/json": {"schema": schemas[types.error]}}
     operation: dict[str, Any] = {
-        "operationId": endpoint.handle.__name__,
-        "summary": " ".join((inspect.getdoc(endpoint.handle) or "").split()),
+        "operationId": handler.handler_name,
+        "summary": " ".join((inspect.getdoc(handler.fn) or "").split()),
         "responses": {
             "200": {"description": "Success", "content": content},
             "4XX": {"description": "The request was refused", "content": error},
             "5XX": {"description": "The engine failed, or the deadline passed", "content": error},
         },
     }
-    if endpoint.request:
-        body = {"application/json": {"schema": schemas[endpoint.request]}}
+    if types.request:
+        body = {"application/json": {"schema": schemas[types.request]}}
         operation["requestBody"] = {"required": True, "content": body}
-    if not endpoint.public:
+    if not handler.opt.get("public"):
         operation["security"] = [{}, {"apiKey": []}]
     return operation
 
 
 if __name__ == "__main__":
-    print(json.dumps(document(all_endpoints()), indent=1))
+    print(json.dumps(document(), indent=1))

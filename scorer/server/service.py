@@ -1,31 +1,21 @@
 """Everything that routes work with."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from scorer.errors import ScorerError, quoted
+from scorer.chat.assistant import Assistant
+from scorer.engine.interface import Engine
+from scorer.model import Model
+from scorer.questions.dispatch import Dispatcher
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
 from scorer.tasks.task import Task
 
-if TYPE_CHECKING:  # The OpenAPI document is built without vLLM.
-    from scorer.engine.vllm_engine import VllmEngine
 
-
-@dataclass(frozen=True, eq=False)
 class Service:
-    settings: Settings
-    engine: "VllmEngine"
-    scorer: Scorer
-    tasks: dict[str, Task]
-
-    def check_model(self, name: str | None) -> None:
-        served = self.engine.model_name
-        if self.settings.strict_model and name not in (None, served):
-            raise ScorerError(
-                f"`model` is {quoted(name or '')}, but this service has only "
-                f"{quoted(served, 200)}.",
-                param="model",
-                code="model_not_found",
-                status=404,
-            )
+    def __init__(self, settings: Settings, engine: Engine, tasks: dict[str, Task]) -> None:
+        for task in tasks.values():
+            task.check_fitted_on(engine.info.name)
+        self.settings = settings
+        self.tasks = tasks
+        self.model = Model(engine, settings)
+        self.scorer = Scorer(self.model, settings)
+        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items)
+        self.assistant = Assistant(self.model)

@@ -1,1 +1,1 @@
-"""Tasks: a way of asking, kept as data, that jobs and the service share."""
+"""The task file format: a way of asking, kept as data, that jobs and the service share."""

@@ -37,6 +37,6 @@ def command(**settings: Any) -> None:
     Every flag is also a variable: --max-model-len is SCORER_MAX_MODEL_LEN. Flags that are not
     listed here go to vLLM's engine, such as --tensor-parallel-size 2.
     """
-    from scorer.server.run import serve
+    from scorer.server.process import serve
 
     serve(Settings(**settings))

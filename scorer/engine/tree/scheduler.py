@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.job import Job, slots_needed
+from scorer.engine.tree.layout import Layout, slots_needed
 from scorer.engine.tree.messages import Pass, RowResult
 from scorer.engine.tree.store import PrefixStore
 from scorer.trace import current_trace
@@ -43,7 +43,7 @@ class TreeScheduler:
         self._long = _Lane(held_between_passes - self._short.room)
         self._short_limit = min(pass_tokens, self._short.room)
         self.max_slots = self._long.room
-        self._running: dict[_Ticket, Job] = {}
+        self._running: dict[_Ticket, Layout] = {}
         self._pump: asyncio.Task[None] | None = None
 
     def fits(self, query: Query) -> bool:
@@ -85,7 +85,7 @@ class TreeScheduler:
                 ticket = lane.waiting.popleft()
                 if not ticket.result.done():
                     lane.room -= ticket.slots
-                    self._running[ticket] = Job(ticket.query, self.store)
+                    self._running[ticket] = Layout(ticket.query, self.store)
         return bool(self._running)
 
     def _pack(self) -> tuple[Pass, list[_Ticket]]:
@@ -100,31 +100,33 @@ class TreeScheduler:
 
         oldest = next(iter(self._running))
         share = self._pass_tokens // 4
+        for layout in self._running.values():
+            layout.catch_up()
         # Sizes are compared coarsely, so that queries of one kind keep their order.
-        for ticket, job in sorted(
-            self._running.items(), key=lambda item: item[1].remaining().bit_length()
-        ):
+        for ticket in sorted(self._running, key=lambda t: self._running[t].remaining.bit_length()):
             reserved = 0 if ticket is oldest or oldest in packed else share
             room = self._pass_tokens - len(batch.tokens) - reserved
-            if job.remaining() <= room:
+            self._running[ticket].catch_up()  # With the queries just packed.
+            if self._running[ticket].remaining <= room:
                 pack(ticket, room)
         if oldest not in packed:
             # Filling the pass up would only delay the queries that finish in it.
+            self._running[oldest].catch_up()
             pack(oldest, share if packed else self._pass_tokens)
         return batch, packed
 
     def _deliver(self, tickets: list[_Ticket], results: list[RowResult]) -> None:
         spoilt = False
         for ticket in tickets:
-            job = self._running[ticket]
-            job.absorb(results)
-            spoilt |= job.saw_nan
-            if (job.finished or job.saw_nan) and not ticket.result.done():
-                ticket.result.set_result(job.reading)
+            layout = self._running[ticket]
+            layout.absorb(results)
+            spoilt |= layout.saw_nan
+            if (layout.finished or layout.saw_nan) and not ticket.result.done():
+                ticket.result.set_result(layout.reading)
         if spoilt:
             # A NaN passes through a mask, into earlier tokens that other queries would reuse.
             self.store = PrefixStore(self.store.capacity)
-            self._running = {ticket: Job(ticket.query, self.store) for ticket in self._running}
+            self._running = {ticket: Layout(ticket.query, self.store) for ticket in self._running}
 
     def _fail_running(self, error: Exception) -> None:
         for ticket in self._running:

@@ -1,13 +1,21 @@
-"""One module for each family of routes. Each lists its own in `ENDPOINTS`."""
+"""One module for each family of routes. A handler only passes a request on."""
 
-import importlib
-import pkgutil
+from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.endpoint import Endpoint
+from scorer.server.routes import chat, decisions, score, status, tokens
 
-
-def all_endpoints() -> list[Endpoint]:
-    modules = (
-        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
-    )
-    return [endpoint for module in modules for endpoint in module.ENDPOINTS]
+API: list[HTTPRouteHandler] = [
+    score.score,
+    score.score_batch,
+    decisions.system_one,
+    decisions.decisions,
+    decisions.guard,
+    chat.chat_completion,
+    chat.completion,
+    tokens.tokenize,
+    tokens.detokenize,
+    tokens.tokenizer_info,
+    status.models,
+    status.health,
+    status.metrics,
+]

@@ -1,51 +1,45 @@
 """/v1/systemone, /v1/decisions and /v1/guard."""
 
 from scorer.api import GuardRequest, GuardResult, Usage
-from scorer.decisions import core, openai, systemone
-from scorer.decisions.guard import run_guard
-from scorer.server.endpoint import Endpoint, ErrorFormat
+from scorer.decisions import openai, systemone
+from scorer.decisions.decide import Answer, Decision, as_prose, decide
+from scorer.guard.verdict import judge
+from scorer.server.failures import ErrorFormat
+from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 
 
 async def _decide(
-    service: Service, state: str, param: str, questions: list[core.Question]
-) -> tuple[list[core.Answer], Usage]:
+    service: Service, state: str, param: str, questions: list[Decision]
+) -> tuple[list[Answer], Usage]:
     orders, limit = service.settings.decision_orders, service.settings.max_batch_items
-    return await core.decide(service.scorer, state, param, questions, orders, limit)
+    return await decide(service.scorer, state, param, questions, orders, limit)
 
 
+@post("/v1/systemone", errors=ErrorFormat(systemone.SystemOneError, systemone.render_error))
 async def system_one(
-    service: Service, request: systemone.SystemOneRequest
+    service: Given[Service], asked: Given[systemone.SystemOneRequest]
 ) -> systemone.SystemOneReply:
     """Typed questions about a state, in TypeSafe's format."""
-    service.check_model(request.model)
-    questions = list(map(systemone.to_core, request.questions.values()))
-    answers, usage = await _decide(service, core.as_prose(request.state), "state", questions)
-    return systemone.reply(request, answers, usage, service.engine.model_name)
+    service.model.check_name(asked.model)
+    questions = list(map(systemone.to_decision, asked.questions.values()))
+    answers, usage = await _decide(service, as_prose(asked.state), "state", questions)
+    return systemone.reply(asked, answers, usage, service.model.name)
 
 
-async def decisions(service: Service, request: openai.DecisionRequest) -> openai.DecisionReply:
+@post("/v1/decisions")
+async def decisions(
+    service: Given[Service], asked: Given[openai.DecisionRequest]
+) -> openai.DecisionReply:
     """Typed questions about an input, in OpenAI's format."""
-    service.check_model(request.model)
-    questions = [openai.to_core(q, f"questions[{i}]") for i, q in enumerate(request.questions)]
-    answers, usage = await _decide(service, openai.state_text(request), "input", questions)
-    return openai.reply(request, answers, usage, service.engine.model_name)
+    service.model.check_name(asked.model)
+    questions = [openai.to_decision(q, f"questions[{i}]") for i, q in enumerate(asked.questions)]
+    answers, usage = await _decide(service, openai.state_text(asked), "input", questions)
+    return openai.reply(asked, answers, usage, service.model.name)
 
 
-async def guard(service: Service, request: GuardRequest) -> GuardResult:
+@post("/v1/guard")
+async def guard(service: Given[Service], asked: Given[GuardRequest]) -> GuardResult:
     """Whether a text holds a prompt injection."""
-    service.check_model(request.model)
-    return await run_guard(service.scorer, service.tasks["guard"], request)
-
-
-ENDPOINTS = [
-    Endpoint(
-        "/v1/systemone",
-        system_one,
-        systemone.SystemOneRequest,
-        systemone.SystemOneReply,
-        errors=ErrorFormat(systemone.SystemOneError, systemone.render_error),
-    ),
-    Endpoint("/v1/decisions", decisions, openai.DecisionRequest, openai.DecisionReply),
-    Endpoint("/v1/guard", guard, GuardRequest, GuardResult),
-]
+    service.model.check_name(asked.model)
+    return await judge(service.scorer, service.tasks["guard"], asked)

@@ -2,11 +2,12 @@
 
 import functools
 from importlib import resources
+from typing import Any
 
-from litestar import Response
+from litestar import Response, get
+from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.endpoint import Endpoint
-from scorer.server.service import Service
+from scorer.server import openapi
 
 _POLICY = "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'"
 
@@ -16,18 +17,25 @@ def _content(package: str, name: str) -> bytes:
     return (resources.files(package) / name).read_bytes()
 
 
-def _file(path: str, package: str, name: str, media_type: str) -> Endpoint:
-    async def send(service: Service) -> Response[bytes]:
+def _file(path: str, package: str, name: str, media_type: str) -> HTTPRouteHandler:
+    @get(path, public=True)
+    async def send() -> Response[bytes]:
         return Response(
             _content(package, name),
             media_type=media_type,
             headers={"Content-Security-Policy": _POLICY},
         )
 
-    return Endpoint(path, send, public=True)
+    return send
 
 
-ENDPOINTS = [
+@get("/openapi.json", public=True)
+async def openapi_document() -> dict[str, Any]:
+    return openapi.document()
+
+
+HANDLERS = [
+    openapi_document,
     _file("/", "scorer.server", "pages/playground.html", "text/html"),
     _file("/docs", "scorer.server", "pages/docs.html", "text/html"),
     _file("/docs/swagger-ui.css", "swagger_ui", "static/swagger-ui.css", "text/css"),

@@ -3,12 +3,13 @@
 from typing import Any, Literal
 
 import msgspec
+from litestar import get
 from msgspec import Struct
 
 from scorer.api import Message, TokenId
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
-from scorer.server.endpoint import Endpoint
+from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 
 
@@ -50,41 +51,42 @@ class TokenizerInfo(Struct):
     model_max_length: int
 
 
-async def tokenize(service: Service, request: TokenizeRequest) -> Tokenized:
+@post("/tokenize")
+async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> Tokenized:
     """The token ids of a prompt or of messages, however long."""
-    service.check_model(request.model)
-    tokenizer, template = service.scorer.tokenizer, service.scorer.encoder.template
+    service.model.check_name(asked.model)
+    tokenizer, template = service.model.tokenizer, service.model.template
 
     def encode() -> Tokenized:
-        if request.messages is not None and request.prompt is None:
-            prompt = template.render(request.messages, request.chat_template_kwargs)
+        if asked.messages is not None and asked.prompt is None:
+            prompt = template.render(asked.messages, asked.chat_template_kwargs)
             ids = tokenizer.encode(prompt.text)
-        elif request.prompt is not None and request.messages is None:
-            ids = tokenizer.encode(tokenizer.activate(request.prompt))
-            ids = tokenizer.with_bos(ids) if request.add_special_tokens else ids
+        elif asked.prompt is not None and asked.messages is None:
+            ids = tokenizer.encode(tokenizer.activate(asked.prompt))
+            ids = tokenizer.with_bos(ids) if asked.add_special_tokens else ids
         else:
             raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
-        shown = [tokenizer.show([token]) for token in ids] if request.return_token_strs else None
-        return Tokenized(len(ids), service.engine.max_model_len, ids, shown)
+        shown = [tokenizer.show([token]) for token in ids] if asked.return_token_strs else None
+        return Tokenized(len(ids), service.model.max_tokens, ids, shown)
 
-    return await off_loop(len(msgspec.json.encode(request)), encode)
+    return await off_loop(encode, characters=len(msgspec.json.encode(asked)))
 
 
-async def detokenize(service: Service, request: DetokenizeRequest) -> Detokenized:
+@post("/detokenize")
+async def detokenize(service: Given[Service], asked: Given[DetokenizeRequest]) -> Detokenized:
     """The text of token ids, control tokens included."""
-    service.check_model(request.model)
-    service.scorer.encoder.check_token_ids(request.tokens, "tokens")
-    backend = service.scorer.tokenizer.hf.backend_tokenizer
-    texts = await off_loop(  # The batch call releases the GIL; the single one does not.
-        len(request.tokens),
-        lambda: backend.decode_batch([request.tokens], skip_special_tokens=False),
+    service.model.check_name(asked.model)
+    service.model.check_token_ids(asked.tokens, "tokens")
+    tokenizer = service.model.tokenizer
+    return Detokenized(
+        await off_loop(lambda: tokenizer.decode(asked.tokens), tokens=len(asked.tokens))
     )
-    return Detokenized(texts[0])
 
 
-async def tokenizer_info(service: Service) -> TokenizerInfo:
+@get("/tokenizer_info")
+async def tokenizer_info(service: Given[Service]) -> TokenizerInfo:
     """The tokenizer's special tokens and chat template."""
-    hf = service.scorer.tokenizer.hf
+    hf = service.model.tokenizer.hf
     return TokenizerInfo(
         type(hf).__name__,
         hf.bos_token,
@@ -92,12 +94,5 @@ async def tokenizer_info(service: Service) -> TokenizerInfo:
         hf.pad_token,
         hf.unk_token,
         hf.get_chat_template() if hf.chat_template else None,
-        service.engine.max_model_len,
+        service.model.max_tokens,
     )
-
-
-ENDPOINTS = [
-    Endpoint("/tokenize", tokenize, TokenizeRequest, Tokenized),
-    Endpoint("/detokenize", detokenize, DetokenizeRequest, Detokenized),
-    Endpoint("/tokenizer_info", tokenizer_info, reply=TokenizerInfo),
-]

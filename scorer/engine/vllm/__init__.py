@@ -1,0 +1,1 @@
+"""The built-in engine: a model that vLLM loads for this service."""

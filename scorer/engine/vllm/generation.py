@@ -1,0 +1,110 @@
+"""Generation through vLLM's scheduler."""
+
+import math
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+
+from scorer.engine.interface import Sampling, Step, Token
+from scorer.engine.vllm.connection import Connection
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.trace import current_trace
+
+
+async def generate(
+    connection: Connection, prompt: list[int], sampling: Sampling
+) -> AsyncGenerator[Step, None]:
+    if not sampling.max_tokens:
+        read = await _read_prompt(connection, prompt, sampling) if sampling.prompt_logprobs else []
+        yield Step([], "length", read)
+        return
+    connection.recent.add(prompt)
+    top, generated = sampling.top_logprobs or 0, 0
+    cached: int | None = None
+    # The grammar allows for thinking itself, so vLLM need not wait for that to end.
+    outputs = connection.generate(prompt, _params(sampling), reasoning_ended=True)
+    try:
+        async with aclosing(outputs):
+            async for output in outputs:
+                new, read = output.outputs[0], []
+                if new.finish_reason not in (None, "stop", "length"):
+                    raise _gave_up(sampling)
+                if cached is None:
+                    cached = output.num_cached_tokens or 0
+                    if sampling.prompt_logprobs:
+                        read = _tokens(prompt, output.prompt_logprobs, top)
+                generated += len(new.token_ids)
+                tokens = _tokens(new.token_ids, new.logprobs, top)
+                yield Step(tokens, new.finish_reason, read, cached)
+    finally:
+        if cached is not None:
+            current_trace().count("generate", len(prompt) - cached + generated - 1, cached)
+
+
+async def _read_prompt(
+    connection: Connection, prompt: list[int], sampling: Sampling
+) -> list[Token]:
+    """vLLM must generate a token. Forcing the prompt's last lets a prompt fill the context."""
+    if len(prompt) == 1:
+        return [Token(prompt[0])]
+    forced = Sampling(
+        max_tokens=1,
+        temperature=0,
+        logit_bias={prompt[-1]: 1e9},
+        top_logprobs=sampling.top_logprobs,
+        prompt_logprobs=True,
+    )
+    steps = [step async for step in generate(connection, prompt[:-1], forced)]
+    return [token for step in steps for token in (*step.prompt, *step.tokens)]
+
+
+def _params(sampling: Sampling) -> Any:
+    grammar = sampling.grammar
+    return SamplingParams(
+        max_tokens=sampling.max_tokens,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=min(sampling.top_k, 2**31 - 1),
+        min_p=sampling.min_p,
+        presence_penalty=sampling.presence_penalty,
+        frequency_penalty=sampling.frequency_penalty,
+        repetition_penalty=sampling.repetition_penalty,
+        logit_bias=dict(sampling.logit_bias) or None,
+        stop_token_ids=list(sampling.stop_token_ids),
+        ignore_eos=sampling.ignore_eos,
+        seed=None if sampling.seed is None else sampling.seed % 2**63,  # To vLLM, -1 is no seed.
+        logprobs=sampling.top_logprobs,
+        prompt_logprobs=sampling.top_logprobs if sampling.prompt_logprobs else None,
+        structured_outputs=StructuredOutputsParams(structural_tag=grammar) if grammar else None,
+        output_kind=RequestOutputKind.DELTA,
+        detokenize=False,
+    )
+
+
+def _tokens(ids: list[int], positions: list[Any] | None, top: int) -> list[Token]:
+    tokens = []
+    for token, position in zip(ids, positions or [None] * len(ids), strict=True):
+        if position is None:
+            tokens.append(Token(token))
+            continue
+        # What a grammar forbids is at minus infinity, which JSON cannot hold.
+        allowed = [
+            (other, entry.logprob)
+            for other, entry in position.items()
+            if entry.logprob != -math.inf
+        ]
+        allowed.sort(key=lambda pair: (-pair[1], pair[0]))
+        tokens.append(Token(token, position[token].logprob, allowed[:top]))
+    return tokens
+
+
+def _gave_up(sampling: Sampling) -> ScorerError:
+    if sampling.grammar:
+        return InvalidRequest(
+            "The reply reached a point where the schema in `response_format` or `tools` allows no "
+            "token. Check that some value satisfies it.",
+            code="invalid_schema",
+        )
+    return ScorerError("The engine gave up on this generation.", code="generation_failed")

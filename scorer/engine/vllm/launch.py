@@ -1,0 +1,158 @@
+"""Starts vLLM, warms it up, and explains a start that fails."""
+
+import importlib.util
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from scorer.engine.interface import Query
+from scorer.engine.trie import Trie
+from scorer.engine.vllm.log import VllmLog
+from scorer.engine.vllm.parsers import tool_parser_class
+from scorer.errors import ScorerError
+from scorer.lifeline import owner_environment
+from scorer.settings import Settings
+
+if TYPE_CHECKING:
+    from scorer.engine.vllm.connection import Connection
+    from scorer.engine.vllm.engine import VllmEngine
+
+log = logging.getLogger(__name__)
+
+_MULTI_NODE_FLAGS = ("--nnodes", "--distributed-executor-backend", "--data-parallel-address")
+
+
+async def launch(settings: Settings) -> "VllmEngine":
+    if importlib.util.find_spec("vllm") is None:
+        raise ScorerError(
+            "vLLM is not installed. Run `make install` in scorer's checkout, or install scorer "
+            "with its `gpu` or `cpu` extra as the README shows."
+        )
+    _set_environment(settings)
+    vllm_log = VllmLog(settings.verbose)
+    try:
+        with vllm_log.capturing():
+            connection = _start(settings)
+        if not settings.verbose:  # The front end's errors only repeat the engine's, at length.
+            logging.getLogger("vllm").setLevel(logging.CRITICAL)
+        try:
+            with _step("Warming up"):
+                return await _prepare(connection, settings, vllm_log)
+        except BaseException:
+            connection.close()
+            raise
+    except Exception as error:
+        if settings.verbose or (isinstance(error, ScorerError) and error.code is None):
+            raise
+        raise _explain(vllm_log.first_error() or str(error)) from error
+
+
+def _set_environment(settings: Settings) -> None:
+    """vLLM reads these as it is imported, which is why this module imports it late."""
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "VLLM_LOGGING_LEVEL": "INFO" if settings.verbose else "ERROR",
+        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+        "TOKENIZERS_PARALLELISM": "false",  # Its threads would fight the model for the cores.
+        # oneDNN keeps 300 KiB of CPU code for each layer shape and pass size. At its default of
+        # 1,024 of those, memory creeps up for many minutes. Making a pass's anew takes 4 ms.
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
+    }
+    if not any(flag.replace("_", "-").startswith(_MULTI_NODE_FLAGS) for flag in settings.vllm_args):
+        defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    os.environ.update({**defaults, **os.environ, **owner_environment()})
+
+
+def _start(settings: Settings) -> "Connection":
+    with _step("Importing vLLM"):
+        from vllm.v1.engine.async_llm import AsyncLLM
+
+        from scorer.engine.vllm import machine
+        from scorer.engine.vllm.connection import Connection
+
+    if settings.tool_call_parser:
+        tool_parser_class(settings.tool_call_parser)  # A wrong name fails before the model loads.
+    fallback = machine.default_model()
+    model = settings.model or fallback
+    with _step(f"Reading the configuration of {model}"):
+        _check_model_exists(model)
+        args = machine.engine_arguments(model, settings)
+        config = machine.engine_config(args)
+    dtype = str(config.model_config.dtype).removeprefix("torch.")
+    with _step(
+        f"Loading the weights on the {config.device_config.device_type.upper()} in {dtype}, for "
+        f"{config.model_config.max_model_len:,} tokens of context (the first start downloads them)"
+    ):
+        return Connection(
+            AsyncLLM.from_vllm_config(config, disable_log_stats=args.disable_log_stats)
+        )
+
+
+def _check_model_exists(model: str) -> None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if os.path.exists(model) or "://" in model:  # noqa: PTH110 - Path raises on odd names.
+        return
+    try:
+        if not isinstance(try_to_load_from_cache(model, "config.json"), str):
+            hf_hub_download(model, "config.json")
+    except Exception as error:
+        raise ScorerError(
+            f"Cannot find the model {model!r}: it is not a folder, and Hugging Face did not serve "
+            f"it ({type(error).__name__}). Check the name and the network; for a gated model, "
+            "set HF_TOKEN."
+        ) from error
+
+
+async def _prepare(connection: "Connection", settings: Settings, vllm_log: VllmLog) -> "VllmEngine":
+    from scorer.engine.vllm.engine import VllmEngine
+    from scorer.engine.vllm.portable import PortablePath
+    from scorer.engine.vllm.tree_setup import TreePassRefused, open_tree_pass
+
+    config = connection.llm.vllm_config
+    cache = config.cache_config
+    cache_unit = (
+        (cache.prefix_match_unit or cache.block_size) if cache.enable_prefix_caching else None
+    )
+    pass_tokens = config.scheduler_config.max_num_batched_tokens
+    await connection.call_worker("prepare_for_scoring")
+    portable = PortablePath(connection, cache_unit, pass_tokens)
+    await portable.read(Query([0], Trie([(1,)]), top_k=1))
+    try:
+        tree = await open_tree_pass(connection, portable, settings, pass_tokens)
+        log.info("Scoring by the tree pass, for up to %s tokens a request", f"{tree.max_slots:,}")
+    except TreePassRefused as reason:
+        tree = None
+        log.info("Scoring by the portable path. No tree pass: %s", reason)
+    return VllmEngine(connection, portable, tree, settings.tool_call_parser, vllm_log)
+
+
+def _explain(cause: str) -> ScorerError:
+    remedy = "Run again with --verbose for vLLM's log."
+    if "memory" in cause.lower():
+        remedy = "Free some memory, or try a smaller --model or a lower --max-model-len."
+    elif "NUMA nodes" in cause:
+        remedy = "Give each worker its cores, as in VLLM_CPU_OMP_THREADS_BIND='0-3|4-7'."
+    return ScorerError(f"The model did not start. {' '.join(cause.split())[:600]}\n{remedy}")
+
+
+@contextmanager
+def _step(activity: str) -> Iterator[None]:
+    log.info("%s", activity)
+    started, done = time.monotonic(), threading.Event()
+
+    def reassure() -> None:
+        while not done.wait(20):
+            log.info("  still working (%.0f s)", time.monotonic() - started)
+
+    threading.Thread(target=reassure, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -1,0 +1,117 @@
+"""The portable path: reads a query through vLLM's scheduler and sampling parameters."""
+
+import asyncio
+from collections import deque
+from contextlib import aclosing
+from typing import Any
+
+from vllm import SamplingParams
+
+from scorer.concurrency import map_together
+from scorer.engine.interface import Query, Reading
+from scorer.engine.portable_plan import Read, plan_reads
+from scorer.engine.vllm.connection import Connection
+from scorer.trace import current_trace
+
+# vLLM serves first come, first served: a large query must not put thousands of reads ahead of
+# everyone else. It keeps about one pass of tokens there at a time.
+_MAX_READS_AT_ONCE = 128
+_WORTH_SAVING = 16  # Tokens that a saved state must spare to pay for its own request.
+
+
+class PortablePath:
+    def __init__(self, connection: Connection, cache_unit: int | None, pass_tokens: int) -> None:
+        self._connection = connection
+        self._cache_unit = cache_unit
+        self._pass_tokens = pass_tokens
+        self._saved: deque[tuple[list[int], asyncio.Event]] = deque(maxlen=64)
+
+    def probably_cached(self, context: list[int]) -> int:
+        if self._cache_unit is None:
+            return 0
+        shared = min(self._connection.recent.shared(context), len(context) - 1)
+        return shared - shared % self._cache_unit
+
+    async def read(self, query: Query) -> Reading:
+        reading = Reading(cached_tokens=len(query.context), path="portable")
+        cached = self.probably_cached(query.context)
+        self._connection.recent.add(query.context)
+        with current_trace().stage("engine"):
+            saved = []
+            if self._cache_unit == 1:
+                saved = await self._save_state(query.context, query.shared or cached, reading)
+                cached = max(cached, query.shared)
+            for wave in plan_reads(query, self._cache_unit, cached):
+                await self._run_wave(query, wave, reading)
+        if reading.cached_tokens < len(saved):  # vLLM has evicted it.
+            self._forget(saved)
+        return reading
+
+    async def _save_state(self, context: list[int], shared: int, reading: Reading) -> list[int]:
+        """A hybrid model resumes only where an earlier request stopped, so stop one at the end
+        of the prefix that other prompts share. Returns an older saved prefix, if one serves."""
+        usable = [entry for entry in self._saved if context[: len(entry[0])] == entry[0]]
+        prefix, ready = max(usable, key=lambda entry: len(entry[0]), default=([], None))
+        if ready:
+            await ready.wait()
+        if shared < len(prefix) + _WORTH_SAVING or shared >= len(context) - 1:
+            return prefix
+        ready = asyncio.Event()
+        self._saved.append((context[:shared], ready))
+        try:
+            await self._generate(context[: shared + 1], reading)
+        finally:
+            ready.set()
+        return []
+
+    def _forget(self, prefix: list[int]) -> None:
+        for entry in [entry for entry in self._saved if entry[0] == prefix]:
+            self._saved.remove(entry)
+
+    async def _run_wave(self, query: Query, wave: list[Read], reading: Reading) -> None:
+        cached = self._cache_unit and not wave[-1].whole_path
+        tokens_each = self._cache_unit if cached else len(query.context)
+        at_once = min(_MAX_READS_AT_ONCE, 2 * self._pass_tokens // (tokens_each or 1) + 1)
+        await map_together(lambda read: self._run_read(query, read, reading), wave, at_once)
+
+    async def _run_read(self, query: Query, read: Read, reading: Reading) -> None:
+        trie = query.trie
+        lineage = trie.lineage(read.node)
+        output = await self._generate(
+            query.context + [trie.tokens[node] for node in lineage],
+            reading,
+            logprob_token_ids=read.ids or None,
+            logprobs=read.top_k or None,
+            prompt_logprobs=1 if read.whole_path else None,
+        )
+        ranked = _record(reading, read.node, output.outputs[0].logprobs[0])
+        if read.top_k:
+            reading.top = ranked[: read.top_k]
+        if read.whole_path:
+            for node, position in zip(
+                lineage, output.prompt_logprobs[-len(lineage) :], strict=True
+            ):
+                _record(reading, trie.parents[node], position)
+
+    async def _generate(self, prompt: list[int], reading: Reading, **wanted: Any) -> Any:
+        # vLLM insists on one output token. Greedy, it tells us the model's first choice.
+        params = SamplingParams(max_tokens=1, temperature=0, detokenize=False, **wanted)
+        async with aclosing(self._connection.generate(prompt, params)) as outputs:
+            output = [output async for output in outputs][-1]
+        cached = output.num_cached_tokens or 0
+        if not reading.computed_tokens:  # Later reads hit what this query itself computed.
+            reading.cached_tokens = min(cached, reading.cached_tokens)
+        reading.computed_tokens += len(prompt) - cached
+        return output
+
+
+def _record(reading: Reading, node: int, position: dict[int, Any]) -> list[tuple[int, float]]:
+    ranked = sorted(
+        ((token, entry.logprob) for token, entry in position.items()), key=lambda pair: -pair[1]
+    )
+    known = reading.logprobs.setdefault(node, {})
+    for token, logprob in ranked:
+        known.setdefault(token, logprob)
+    # Reads of one node differ by rounding. Keep the best token's value the one that is reported.
+    reading.best.setdefault(node, (ranked[0][0], known[ranked[0][0]]))
+    return ranked

@@ -1,0 +1,1 @@
+"""All that runs beside the model, in vLLM's worker process."""

@@ -1,0 +1,1 @@
+"""Answers a score request, applying its task if it has one."""

@@ -1,0 +1,84 @@
+"""Scores one input with a task."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from scorer.api import Score, ScoreRequest
+from scorer.errors import InvalidRequest
+from scorer.questions.lettered import Lettered, ask, with_probabilities
+from scorer.questions.windows import over_windows
+from scorer.scoring.scorer import Scorer
+from scorer.tasks.expand import row_candidates, row_messages
+from scorer.tasks.fit import fitted_probabilities, log_probabilities
+from scorer.tasks.placeholders import as_text, fill, value_of
+from scorer.tasks.task import Task
+from scorer.text.prompt import Prompt
+
+_HARMLESS = frozenset({"task", "input", "model", "top_logprobs", "logprob_token_ids"})
+
+
+async def apply_task(
+    scorer: Scorer, task: Task, request: ScoreRequest, sent: Collection[str] = ()
+) -> Score:
+    """`sent` names the fields that the caller gave, at their default values or not."""
+    task.check_fitted_on(scorer.model.name)
+    fields = task.score_fields()
+    taken = {*fields, "prompt", "messages", *(["candidates"] if task.candidates_from else [])}
+    if task.question:
+        taken |= {"mode", "separator", "eos", "normalize"}
+    for name in sent:
+        if name in taken or (task.fit and name not in _HARMLESS):
+            raise InvalidRequest(
+                f"`{name}` is decided by the task; leave it out.", param=name, code="set_by_task"
+            )
+    base = replace(request, task=None, input=None, **fields)
+    values = request.input or {}
+    if window := task.window:
+        return await over_windows(
+            as_text(value_of(values, window.column), window.column),
+            window,
+            lambda text: _fitted(scorer, task, base, {**values, window.column: text}),
+        )
+    return await _fitted(scorer, task, base, values)
+
+
+async def _fitted(
+    scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
+) -> Score:
+    if not (fit := task.fit):
+        return await _unfitted(scorer, task, base, values)
+    asked = base.logprob_token_ids
+    score = await _unfitted(
+        scorer, task, replace(base, logprob_token_ids=fit.token_ids + (asked or [])), values
+    )
+    read, width = score.token_id_logprobs or [], len(fit.token_ids)
+    probabilities = fitted_probabilities(fit, log_probabilities(score), read[:width])
+    score = replace(score, token_id_logprobs=None if asked is None else read[width:])
+    return with_probabilities(score, dict(zip(score.probabilities, probabilities, strict=True)))
+
+
+async def _unfitted(
+    scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
+) -> Score:
+    if (candidates := row_candidates(task, values)) is not None:
+        base = replace(base, candidates=candidates)
+    if question := task.question:
+        described = {
+            fill(label, values): fill(text, values) for label, text in question.descriptions.items()
+        }
+        options = {label: described.get(label, label) for label in base.candidates or ()}
+        lettered = Lettered(
+            fill(question.state, values),
+            fill(question.instructions, values),
+            options,
+            question.orders,
+        )
+        score = await ask(scorer, lettered, base)
+        entries = {entry.candidate: entry for entry in score.candidates}
+        return replace(score, candidates=[entries[label] for label in base.candidates or ()])
+    if task.prompt is None:
+        return await scorer.score(replace(base, messages=row_messages(task.messages or [], values)))
+    text = fill(task.prompt, values, literal=scorer.model.tokenizer.activate)
+    return await scorer.score(base, Prompt(text, ending=fill(task.prompt, values)))

@@ -1,0 +1,44 @@
+"""The separator that joins candidates to a prompt."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+from scorer.api import Notice
+
+_UNSPACED_SCRIPT = re.compile(
+    "["
+    "\u0e00-\u0fff"  # Thai, Lao, Tibetan
+    "\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaadf"  # Myanmar, Tai Viet
+    "\u1780-\u17ff\u1950-\u19ff\u1a20-\u1aaf"  # Khmer, Tai scripts
+    "\u1b00-\u1b7f\ua980-\ua9df\ua000-\ua4cf"  # Balinese, Javanese, Yi
+    "\u2e80-\u312f\u3190-\u31ff\u3300-\u9fff"  # CJK punctuation, kana, Bopomofo, Han
+    "\uf900-\ufaff\ufe30-\ufe4f\uff00-\uff9f"  # Compatibility and full-width forms
+    "\U0001b000-\U0001b16f\U00020000-\U0003ffff"  # Rarer kana and Han
+    "]"
+)
+
+AMBIGUOUS = Notice(
+    "ambiguous_separator",
+    "It is unclear whether a space belongs between the prompt and the candidates, so they were "
+    'joined as they are. Set `separator` to " " or "" to choose.',
+)
+
+
+def automatic_separator(ending: str, spellings: Collection[str]) -> str | None:
+    """What goes between the prompt and every candidate, or None where that is ambiguous."""
+    last = ending[-1:]
+    spaced = [spelling[0].isspace() for spelling in spellings]
+    if not last or last.isspace() or _UNSPACED_SCRIPT.match(last) or all(spaced):
+        return ""
+    before = ending[-2:-1]
+    ends_a_word = (
+        _is_letter(last) or last in "?!" or (last == ":" and (_is_letter(before) or before == ")"))
+    )
+    if ends_a_word and not any(spaced) and not any(s[0] in ".,:;?!" for s in spellings):
+        return " "
+    return None
+
+
+def _is_letter(character: str) -> bool:
+    return bool(character) and unicodedata.category(character)[0] in "LM"

@@ -1,0 +1,54 @@
+"""Replies sent as server-sent events."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+import msgspec
+from litestar import Response
+from litestar.types import Receive, Scope, Send
+
+from scorer.server.failures import for_user
+
+T = TypeVar("T")
+
+
+class EventStream(Response[T]):
+    """One JSON object for each event, and then `[DONE]`. The generator is always closed.
+
+    Litestar's own stream would also cancel the generator's clean-up, which aborts the engine's
+    work, and would send its 200 before the first event can fail.
+    """
+
+    def __init__(self, events: AsyncGenerator[T, None]) -> None:
+        self._events = events
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self._respond
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._events) as events:
+            first = await anext(events)
+            headers = [
+                (b"content-type", b"text/event-stream; charset=utf-8"),
+                (b"cache-control", b"no-cache"),
+            ]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await _send_event(send, msgspec.json.encode(first))
+            try:
+                async for event in events:
+                    await _send_event(send, msgspec.json.encode(event))
+            except Exception as failure:
+                await end_stream_with(failure, send)
+            else:
+                await _send_event(send, b"[DONE]", last=True)
+
+
+async def end_stream_with(failure: BaseException, send: Send) -> None:
+    await _send_event(send, msgspec.json.encode(for_user(failure).reply()), last=True)
+
+
+async def _send_event(send: Send, data: bytes, last: bool = False) -> None:
+    await send(
+        {"type": "http.response.body", "body": b"data: %s\n\n" % data, "more_body": not last}
+    )

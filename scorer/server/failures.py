@@ -1,0 +1,58 @@
+"""Any failure as an error reply, in its route's format."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+
+from scorer.errors import ErrorReply, ScorerError, quoted
+
+log = logging.getLogger(__name__)
+
+_ERROR_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "5"},
+}
+
+
+@dataclass(frozen=True)
+class ErrorFormat:
+    schema: Any
+    render: Callable[[ScorerError], tuple[int, object]]  # The status and the body.
+
+
+STANDARD_ERRORS = ErrorFormat(ErrorReply, lambda error: (error.status, error.reply()))
+
+
+def error_response(request: Request[Any, Any, Any], failure: Exception) -> Response[bytes]:
+    headers: dict[str, str] = {}
+    if isinstance(failure, HTTPException) and failure.status_code < 500:
+        where = f"{request.method} {quoted(request.scope['path'])}"
+        headers |= failure.headers or {}
+        failure = ScorerError(
+            f"{failure.detail}: {where}. /docs lists the routes.", status=failure.status_code
+        )
+    handler = request.scope.get("route_handler")
+    errors = handler.opt.get("errors", STANDARD_ERRORS) if handler else STANDARD_ERRORS
+    status, body = errors.render(for_user(failure))
+    headers |= _ERROR_HEADERS.get(status, {})
+    return Response(
+        msgspec.json.encode(body),
+        status_code=status,
+        media_type="application/json",
+        headers=headers,
+    )
+
+
+def for_user(failure: BaseException) -> ScorerError:
+    if isinstance(failure, ScorerError):
+        return failure
+    log.error("Unexpected failure", exc_info=failure)
+    return ScorerError(
+        "The service failed unexpectedly. Its log has the details.", code="internal_error"
+    )

@@ -1,0 +1,38 @@
+"""What a route's handler is written with.
+
+    @post("/v1/guard")
+    async def guard(service: Given[Service], asked: Given[GuardRequest]) -> GuardResult: ...
+
+Its types and docstring also make its OpenAPI entry. The decorators take three options of ours:
+`public=True` needs no API key, `errors` is an `ErrorFormat`, and `schema` documents a body that
+the handler takes as `Any` and checks itself.
+"""
+
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+import litestar
+from litestar import Request
+from litestar.di import Dependency
+from litestar.params import SkipValidationMarker
+
+from scorer.concurrency import off_loop
+from scorer.server.service import Service
+from scorer.wire import convert, parse_json
+
+T = TypeVar("T")
+
+Given = Annotated[T, Dependency(), SkipValidationMarker()]
+post = partial(litestar.post, status_code=200)
+
+
+async def decode_body(request: Request[Any, Any, Any], service: Given[Service]) -> Any:
+    """Provides `asked`. Litestar's own `data` would coerce "3" to 3."""
+    kind = request.route_handler.parsed_fn_signature.parameters["asked"].annotation
+    body = request.scope["state"].pop("body")
+
+    def decode() -> Any:
+        value = parse_json(body, service.settings.max_nesting)
+        return value if kind is Any else convert(value, kind)
+
+    return await off_loop(decode, json_bytes=len(body))

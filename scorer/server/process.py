@@ -1,0 +1,128 @@
+"""The life of the service's process: listen, load, serve, drain, exit."""
+
+import asyncio
+import errno
+import gc
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+import uvloop
+
+from scorer.engine.choose import start_engine
+from scorer.errors import ScorerError
+from scorer.guard.verdict import check_guard_task
+from scorer.lifeline import exit_with_owner
+from scorer.server.access import Access
+from scorer.server.app import create_app
+from scorer.server.logs import configure_logs
+from scorer.server.service import Service
+from scorer.settings import Settings, service_url
+from scorer.tasks.library import load_library
+from scorer.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_EXAMPLE = '{"prompt": "The capital of France is", "candidates": ["Paris", "London", "New York"]}'
+_LINGER = 1.0  # Seconds for which a service without an engine still answers, with 503.
+
+
+def serve(settings: Settings) -> None:
+    exit_with_owner()
+    configure_logs(settings.json_logs)
+    # Whatever can fail quickly does so before the model loads.
+    access = Access(settings)
+    tasks = load_library(settings.task)
+    check_guard_task(tasks["guard"])
+    with _bind(settings.host, settings.port) as listener:
+        os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
+        if access.keyless and not access.on_loopback:
+            log.warning(
+                "NO API KEY: anyone who can reach %s can use this model. Set --api-key.",
+                settings.host,
+            )
+        uvloop.run(_serve(settings, access, tasks, listener))
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Bound but not yet listening, so that clients are refused while the model loads."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        # Without this a second service could bind the port too, until one of them listens.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise ScorerError(
+                f"Port {port} is in use. Stop what holds it, or choose another with --port."
+            ) from None
+        raise ScorerError(
+            f"Cannot listen on {host}:{port}: {error}. Check --host and --port."
+        ) from None
+    return listener
+
+
+async def _serve(
+    settings: Settings, access: Access, tasks: dict[str, Task], listener: socket.socket
+) -> None:
+    engine = await start_engine(settings)
+    try:
+        server = _Server(
+            uvicorn.Config(
+                create_app(Service(settings, engine, tasks), access),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                interface="asgi3",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=75,  # Longer than the usual balancer's, so that it closes first.
+                timeout_graceful_shutdown=round(settings.drain_timeout),
+            )
+        )
+
+        async def stop_without_engine() -> None:
+            await asyncio.wait([stopped])
+            await asyncio.sleep(_LINGER)
+            server.should_exit = True
+
+        stopped = asyncio.create_task(engine.stopped())
+        watcher = asyncio.create_task(stop_without_engine())
+        gc.freeze()  # A full collection of the engine's modules would stall a request.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.listen(2048)
+        _announce(listener, access)
+        await server.serve([listener])
+        watcher.cancel()
+        await asyncio.sleep(0.1)  # Requests that outlasted the drain send their 503.
+        if not stopped.cancel():
+            raise ScorerError(f"The model's engine stopped. {stopped.result()}")
+    finally:
+        await engine.close()
+
+
+def _announce(listener: socket.socket, access: Access) -> None:
+    url = service_url(*listener.getsockname()[:2])
+    key = "" if access.keyless else ' -H "Authorization: Bearer $SCORER_API_KEY"'
+    fields = {"url": url}  # What a program that reads --json-logs waits for.
+    message = f"Ready at {url}  Try: curl {url}/v1/score{key} -d '{_EXAMPLE}'"
+    log.info("%s", message, extra={"fields": fields})
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again after draining, before the engine is closed."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self.handle_exit)
+        yield

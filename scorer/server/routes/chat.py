@@ -1,0 +1,26 @@
+"""/v1/chat/completions and /v1/completions."""
+
+from scorer.chat.completions import begin_completion
+from scorer.chat.replies import ChatChunk, ChatCompletion, Completion
+from scorer.chat.requests import ChatRequest, CompletionRequest
+from scorer.server.events import EventStream
+from scorer.server.handlers import Given, post
+from scorer.server.service import Service
+
+
+@post("/v1/chat/completions")
+async def chat_completion(
+    service: Given[Service], asked: Given[ChatRequest]
+) -> ChatCompletion | EventStream[ChatChunk]:
+    """OpenAI's chat completions, with logprobs, tool calls and JSON schemas."""
+    turn = await service.assistant.begin(asked)
+    return EventStream(turn.events()) if asked.stream else await turn.whole()
+
+
+@post("/v1/completions")
+async def completion(
+    service: Given[Service], asked: Given[CompletionRequest]
+) -> Completion | EventStream[Completion]:
+    """OpenAI's completions. With `echo` and `logprobs`, the prompt's own logprobs."""
+    work = await begin_completion(service.model, asked, service.settings.max_batch_items)
+    return EventStream(work.events()) if asked.stream else await work.whole()

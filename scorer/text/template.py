@@ -1,0 +1,157 @@
+"""Renders messages with the model's chat template, keeping their content plain text."""
+
+import json
+import re
+import secrets
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from scorer.api import Message
+from scorer.errors import InvalidRequest, quoted
+from scorer.text.plain_tools import describe_tools, spell_call
+from scorer.text.prompt import Prompt
+from scorer.text.tokenizer import Tokenizer, any_of
+
+# Arguments of transformers' own call, which would not reach the template as variables.
+_RESERVED = frozenset({
+    "add_generation_prompt", "chat_template", "continue_final_message", "conversation",
+    "conversations", "max_length", "messages", "padding", "return_assistant_tokens_mask",
+    "return_dict", "return_tensors", "self", "tokenize", "tokenizer_kwargs", "truncation",
+})  # fmt: skip
+_OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self.source = tokenizer.template_source
+        # While the template runs, the character that could open a control token is hidden. Then
+        # not even two messages, or a message and the template, can spell one between them.
+        openers = {s if s[0].isalnum() or s[0].isspace() else s[0] for s in tokenizer.control_ids}
+        secret = secrets.token_hex(6)
+        self._disguises = {opener: f"q{secret}{i}q" for i, opener in enumerate(openers)}
+        self._openers = any_of(openers)
+        self._marker = f"m{secret}m"
+
+    def render(
+        self,
+        messages: list[Message],
+        variables: dict[str, Any] | None = None,
+        *,
+        tools: list[dict[str, Any]] | None = None,
+        thinking: bool = False,
+    ) -> Prompt:
+        """The prompt for the assistant's turn. A last assistant message is continued."""
+        if not self.source:
+            raise InvalidRequest(
+                "This model has no chat template, so it cannot take `messages`. Send a `prompt`.",
+                param="messages",
+                code="no_chat_template",
+            )
+        if not messages:
+            raise InvalidRequest("`messages` is empty; send at least one.", param="messages")
+        if reserved := _RESERVED.intersection(variables or ()):
+            raise InvalidRequest(
+                f"`chat_template_kwargs` cannot set `{min(reserved)}`.",
+                param="chat_template_kwargs",
+            )
+        variables = {
+            "enable_thinking": thinking,
+            "thinking": thinking,
+            "tools": tools,
+            **(variables or {}),
+        }
+        turns = [self._turn(message, f"messages[{i}]") for i, message in enumerate(messages)]
+        continued = messages[-1].role == "assistant" and not messages[-1].tool_calls
+        prefill = turns[-1]["content"] if continued else ""
+        if continued and not prefill and len(turns) > 1:
+            turns.pop()
+        if tools and not self._tokenizer.template_knows_tools:
+            if turns[0]["role"] == "assistant":
+                turns.insert(0, {"role": "user", "content": ""})
+            # Not in a system message of its own, which some templates refuse.
+            turns[0]["content"] = f"{describe_tools(tools)}\n\n{turns[0]['content']}"
+        if prefill:
+            # Templates trim content and close the turn, so they get a marker in its place.
+            turns[-1]["content"] = self._marker
+            text, found, _ = self._apply(turns, variables, False).partition(self._marker)
+            if not found:
+                raise InvalidRequest(
+                    "This model's chat template drops a last assistant message.", param="messages"
+                )
+        else:
+            text = self._apply(turns, variables, True)
+            if not variables["enable_thinking"] and _OPEN_THOUGHT.search(text):
+                text += "\n</think>\n\n"  # The template cannot turn thinking off.
+        text = self._tokenizer.activate(text)
+        for opener, disguise in self._disguises.items():
+            text = text.replace(disguise, opener)
+        return Prompt(text + prefill, ending=prefill, is_chat=True)
+
+    @cached_property
+    def end_of_turn_id(self) -> int | None:
+        """The control token that the template puts after the assistant's text, else EOS."""
+        turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": self._marker}]
+        after = self._apply(turns, {}, False).partition(self._marker)[2]
+        found = any_of(self._tokenizer.control_ids).match(after.lstrip())
+        return self._tokenizer.control_ids[found[0]] if found else self._tokenizer.eos_id
+
+    def _turn(self, message: Message, param: str) -> dict[str, Any]:
+        turn: dict[str, Any] = msgspec.to_builtins(message)
+        turn["content"] = message_text(message, param)
+        if message.role == "developer" and "developer" not in self.source:
+            turn["role"] = "system"
+        for index, call in enumerate(turn.get("tool_calls", ())):
+            try:  # Templates expect the arguments as an object.
+                call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}")
+            except (ValueError, RecursionError):
+                where = f"{param}.tool_calls[{index}].function.arguments"
+                raise InvalidRequest(f"`{where}` is not valid JSON.", param=where) from None
+        if "tool_calls" not in self.source and (calls := turn.pop("tool_calls", None)):
+            spelled = (spell_call(call["function"]) for call in calls)
+            turn["content"] = "\n".join(filter(None, (turn["content"], *spelled)))
+        return turn
+
+    def _apply(
+        self, turns: list[dict[str, Any]], variables: dict[str, Any], start_turn: bool
+    ) -> str:
+        try:
+            text: str = self._tokenizer.hf.apply_chat_template(
+                self._disguise(turns),
+                tokenize=False,
+                add_generation_prompt=start_turn,
+                **self._disguise(variables),
+            )
+        except Exception as error:  # A template is a program; it refuses input in any way it likes.
+            message = f"The model's chat template refused the messages: {str(error)[:300]}"
+            raise InvalidRequest(message, param="messages") from None
+        return text
+
+    def _disguise(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._openers.sub(lambda found: self._disguises[found[0]], value)
+        if isinstance(value, list):
+            return [self._disguise(item) for item in value]
+        if isinstance(value, dict):
+            return {self._disguise(key): self._disguise(item) for key, item in value.items()}
+        return value
+
+
+def message_text(message: Message, param: str) -> str:
+    """A message's content as one text. Parts are joined by a newline, as vLLM joins them."""
+    if message.content is None and message.role != "assistant":
+        raise InvalidRequest(f"`{param}.content` is required.", param=f"{param}.content")
+    if not isinstance(message.content, list):
+        return message.content or ""
+    for index, part in enumerate(message.content):
+        if part.type != "text" or part.text is None:
+            where = f"{param}.content[{index}]"
+            raise InvalidRequest(
+                f"`{where}` has type {quoted(part.type)} and no usable `text`. Only text parts are "
+                "supported: the service reads no images, audio or files, and fetches no URL.",
+                param=where,
+                code="unsupported_content",
+            )
+    return "\n".join(part.text or "" for part in message.content)

@@ -1,0 +1,134 @@
+"""Encoding in which text can never turn into a control token by accident.
+
+Control tokens are renamed to secret aliases. So any text is plain as it stands, and only text
+passed through `activate` has live control tokens. The tokenizer is otherwise the model's own.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.text.token_bytes import TokenBytes
+
+_MARKUP = re.compile(r"<\S+>|\[[A-Z_/]+\]")
+# Some vocabularies add HTML tags as tokens. They are ordinary text, and keep their encoding.
+_HTML = re.compile(
+    r"</?(a|b|i|u|s|em|strong|sub|sup|code|span|div|img|ul|li|h[1-6]|table|caption|t[rhd]|thead"
+    r"|tbody|tfoot|blockquote|html|body|iframe|footer)>"
+)
+_CHARS_PER_TOKEN = 8  # A generous guess; being wrong only costs a second look.
+_MAY_MERGE = 64  # Tokens that more text could still take away from an encoded beginning.
+
+
+class Tokenizer:
+    def __init__(self, hf_tokenizer: Any) -> None:
+        if not hasattr(hf_tokenizer, "backend_tokenizer"):
+            raise ScorerError(
+                "scorer needs a Hugging Face fast tokenizer. Try --tokenizer-mode hf."
+            )
+        self.hf = hf_tokenizer
+        self.template_source = str(hf_tokenizer.chat_template or "")
+        self.template_knows_tools = bool(re.search(r"\btools\b", self.template_source))
+        self.bos_id: int | None = hf_tokenizer.bos_token_id
+        self.eos_id: int | None = hf_tokenizer.eos_token_id
+        original = hf_tokenizer.backend_tokenizer
+        spec = json.loads(original.to_str())
+        self.token_bytes = TokenBytes(original, spec)
+
+        secret = secrets.token_hex(8)
+        self.control_ids: dict[str, int] = {}
+        self._aliases: dict[str, str] = {}
+        for token in spec["added_tokens"]:
+            spelling = token["content"]
+            if token["special"] or (_MARKUP.fullmatch(spelling) and not _HTML.fullmatch(spelling)):
+                self.control_ids[spelling] = token["id"]
+                token["content"] = self._aliases[spelling] = f"<{secret}{token['id']}>"
+        self._spellings = any_of(self._aliases)
+        spec.update(truncation=None, padding=None)
+        self._backend = type(original).from_str(json.dumps(spec))
+        self._corrections = self._id_corrections(original, spec)
+        self._leading_ids = _leading_ids(original)
+        self._longest_token = max(map(len, original.get_vocab()))
+
+    def _id_corrections(self, original: Any, spec: dict[str, Any]) -> dict[int, list[int]]:
+        corrections: dict[Any, list[Any]] = {}
+        # A vocabulary may also hold a control spelling as an ordinary piece: spell that one out.
+        for spelling, token_id in self.control_ids.items():
+            pieces = [original.token_to_id(character) for character in spelling]
+            if token_id != self.hf.unk_token_id and None not in pieces:
+                corrections[token_id] = pieces
+        # Renaming gives added tokens new ids.
+        for token in spec["added_tokens"]:
+            corrections[self._backend.token_to_id(token["content"])] = [token["id"]]
+        return corrections
+
+    def activate(self, text: str) -> str:
+        """Make the control tokens that `text` spells live. The result is for encoding only."""
+        return self._spellings.sub(lambda found: self._aliases[found[0]], text)
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_many([text])[0]
+
+    def encode_many(self, texts: list[str]) -> list[list[int]]:
+        # The batch calls release the GIL; the single one does not.
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [self.ids_of(encoding) for encoding in encodings]
+
+    def encode_with_offsets(self, text: str) -> Any:
+        """The library's encoding, whose offsets count characters. Its ids need `ids_of`."""
+        return self._backend.encode_batch([text], add_special_tokens=False)[0]
+
+    def ids_of(self, encoding: Any) -> list[int]:
+        ids: list[int] = encoding.ids
+        if self._corrections.keys().isdisjoint(ids):
+            return ids
+        return [fixed for token in ids for fixed in self._corrections.get(token, (token,))]
+
+    def with_bos(self, ids: list[int]) -> list[int]:
+        """Start a raw prompt as the model expects, unless it spells that start itself."""
+        return (
+            ids if ids[: len(self._leading_ids)] == self._leading_ids else self._leading_ids + ids
+        )
+
+    def empty_context(self) -> list[int]:
+        token = self.eos_id if self.bos_id is None else self.bos_id
+        if token is None:
+            raise InvalidRequest(
+                "The context is empty, and this model has no BOS or EOS token to stand in.",
+                param="prompt",
+            )
+        return [token]
+
+    def surely_exceeds(self, text: str, limit: int) -> bool:
+        """Spots a text of far more than `limit` tokens without encoding all of it."""
+        if len(text) > limit * max(self._longest_token, 32):
+            return True
+        size = (limit + _MAY_MERGE) * _CHARS_PER_TOKEN
+        while size < len(text):
+            if len(self.encode(text[:size])) > limit + _MAY_MERGE:
+                return True
+            size *= 4
+        return False
+
+    def decode(self, ids: list[int]) -> str:
+        """The text of token ids as the model's own tokenizer gives it, control tokens included."""
+        # The batch call releases the GIL; the single one does not.
+        return str(self.hf.backend_tokenizer.decode_batch([ids], skip_special_tokens=False)[0])
+
+    def show(self, ids: Sequence[int]) -> str:
+        """Tokens as text; the bytes of a split character appear as \\xNN."""
+        return b"".join(map(self.token_bytes, ids)).decode(errors="backslashreplace")
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of `texts`, and nothing if there are none."""
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+
+
+def _leading_ids(backend: Any) -> list[int]:
+    encoding = backend.encode("a", add_special_tokens=True)
+    ids: list[int] = encoding.ids
+    return ids[: encoding.special_tokens_mask.index(0)]

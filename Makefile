@@ -8,7 +8,7 @@ DEV_VENV := $(if $(filter cpu,$(ENGINE)),.venv,.venv-cpu)
 DEV := $(DEV_VENV)/.has-dev
 BIN := $(DEV_VENV)/bin
 
-.PHONY: serve install test bench soak lint openapi lock wheel
+.PHONY: serve install test sweep bench soak lint openapi lock wheel
 
 serve: install
 	@exec .venv/bin/scorer serve $(ARGS)
@@ -17,6 +17,9 @@ install: .venv/.has-$(ENGINE)
 
 test: $(DEV)
 	$(BIN)/python -m pytest $(ARGS)
+
+sweep: $(DEV)
+	$(BIN)/python -m pytest -m sweep $(ARGS)
 
 bench: install
 	.venv/bin/python -m tests.bench.speed $(ARGS)

@@ -1,4 +1,5 @@
-"""Engines are slow to start, so tests share them."""
+"""Engines are slow to start and take memory. So tests share them and run grouped by engine, and
+an engine lives from its first test to its last."""
 
 import os
 from pathlib import Path
@@ -19,10 +20,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SMALL_CACHE = "--kv-cache-memory-bytes=200000000"
+ONE_CONTEXT = "--kv-cache-memory-bytes=400000000"
 FITTED_GUARD = f"--task=guard={Path(__file__).parent}/tasks/stored/fitted-task-v1.toml"
+# In the order that they run. Engines that some test uses together are neighbours.
 ENGINES = {
-    "tree": lambda folder: Server(SMOL),
-    "portable": lambda folder: Server(SMOL, "--no-tree-pass", FITTED_GUARD, api_key="test-key"),
+    "portable": lambda folder: Server(
+        SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
+    ),
+    "tree": lambda folder: Server(SMOL, ONE_CONTEXT),
     "gpt2": lambda folder: Server(
         GPT2,
         SMALL_CACHE,
@@ -34,43 +39,58 @@ ENGINES = {
     "hybrid": lambda folder: Server(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: Server(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
+RUNNING = pytest.StashKey[dict]()
+
+
+def engines_of(item):
+    """A test names an engine as a fixture, or as a parameter that it passes to `engines`."""
+    named = set(item.fixturenames)
+    if "engines" in named and hasattr(item, "callspec"):
+        named.update(value for value in item.callspec.params.values() if type(value) is str)
+    return [name for name in ENGINES if name in named]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = [list(ENGINES).index(name) for name in engines_of(item)]
+        return (places[-1], places[0]) if places else (len(ENGINES), 0)
+
+    items.sort(key=place)
+
+
+def pytest_runtest_setup(item):
+    if running := item.config.stash.get(RUNNING, None):
+        to_come = item.session.items[item.session.items.index(item) :]
+        for name in set(running).difference(*map(engines_of, to_come)):
+            running.pop(name).stop()
+            reference_for.cache_clear()
 
 
 @pytest.fixture(scope="session")
 def engines(request, tmp_path_factory):
-    """Starts all the engines that the chosen tests name, side by side, and others on demand."""
-    running = {}
+    """One that does not start fails its own tests, each with its log, and no others."""
+    running = request.config.stash[RUNNING] = {}
 
     def get(name):
         if name not in running:
             running[name] = ENGINES[name](tmp_path_factory.mktemp(name))
         return running[name]
 
-    named = set()
-    for item in request.session.items:
-        named.update(item.fixturenames)
-        if hasattr(item, "callspec"):
-            named.update(value for value in item.callspec.params.values() if type(value) is str)
-    try:
-        for server in [get(name) for name in ENGINES if name in named]:
-            assert server.url
-        yield get
-    finally:
-        for server in running.values():
-            server.process.terminate()
-        for server in running.values():
-            server.stop()
+    yield get
+    for server in running.values():
+        server.stop()
 
 
 def _engine_fixture(name):
-    @pytest.fixture(name=name, scope="session")
+    @pytest.fixture(name=name)
     def fixture(engines):
         return engines(name)
 
     return fixture
 
 
-tree, portable, gpt2, qwen3, hybrid, sliding = map(_engine_fixture, ENGINES)
+globals().update({name: _engine_fixture(name) for name in ENGINES})
 
 
 @pytest.fixture(params=["tree", "portable"])
@@ -79,6 +99,6 @@ def smol(request, engines):
     return engines(request.param)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def reference():
     return reference_for(SMOL)

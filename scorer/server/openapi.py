@@ -12,9 +12,15 @@ from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 import msgspec
 from litestar.handlers import HTTPRouteHandler
 
+from scorer.server import examples
 from scorer.server.events import EventStream
 from scorer.server.failures import STANDARD_ERRORS
 from scorer.server.routes import API
+
+_DESCRIPTION = (
+    "Open a route and press **Try it out** to send its example. If the service answers 401, press "
+    "**Authorize** and enter its API key."
+)
 
 
 class _Types(NamedTuple):
@@ -34,7 +40,7 @@ def document() -> dict[str, Any]:
     schemas = dict(zip(kinds, references, strict=True))
     return {
         "openapi": "3.1.0",
-        "info": {"title": "scorer", "version": version("scorer")},
+        "info": {"title": "scorer", "version": version("scorer"), "description": _DESCRIPTION},
         "paths": {
             path: {"post" if each.request else "get": _operation(handlers[path], each, schemas)}
             for path, each in types.items()
@@ -76,8 +82,9 @@ def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]
         },
     }
     if types.request:
-        body = {"application/json": {"schema": schemas[types.request]}}
-        operation["requestBody"] = {"required": True, "content": body}
+        (path,) = handler.paths
+        body = {"schema": schemas[types.request], "example": examples.REQUESTS[path]}
+        operation["requestBody"] = {"required": True, "content": {"application/json": body}}
     if not handler.opt.get("public"):
         operation["security"] = [{}, {"apiKey": []}]
     return operation

@@ -4,7 +4,7 @@ import functools
 from importlib import resources
 from typing import Any
 
-from litestar import Response, get
+from litestar import Request, Response, get
 from litestar.handlers import HTTPRouteHandler
 
 from scorer.server import openapi
@@ -19,7 +19,12 @@ def _content(package: str, name: str) -> bytes:
 
 def _file(path: str, package: str, name: str, media_type: str) -> HTTPRouteHandler:
     @get(path, public=True)
-    async def send() -> Response[bytes]:
+    async def send(request: Request[Any, Any, Any]) -> Response[bytes]:
+        asked = request.scope["raw_path"].partition(b"?")[0]
+        if path != "/" and (slashes := len(asked) - len(asked.rstrip(b"/"))):
+            # Links are relative, to work under a proxy's prefix, and a last slash would shift them.
+            location = "../" * slashes + path.rpartition("/")[2]
+            return Response(b"", status_code=307, headers={"Location": location})
         return Response(
             _content(package, name),
             media_type=media_type,
@@ -37,6 +42,11 @@ async def openapi_document() -> dict[str, Any]:
 HANDLERS = [
     openapi_document,
     _file("/", "scorer.server", "pages/playground.html", "text/html"),
+    _file("/pages/style.css", "scorer.server", "pages/style.css", "text/css"),
+    *(
+        _file(f"/pages/{name}.js", "scorer.server", f"pages/{name}.js", "text/javascript")
+        for name in ("form", "playground", "text")
+    ),
     _file("/docs", "scorer.server", "pages/docs.html", "text/html"),
     _file("/docs/swagger-ui.css", "swagger_ui", "static/swagger-ui.css", "text/css"),
     _file(

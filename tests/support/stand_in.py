@@ -31,16 +31,22 @@ def reply(logprobs, model="stand-in"):
     }
 
 
-def refusal(message):
-    return {"error": {"message": message, "type": "server_error", "param": None, "code": None}}
+def refusal(message, kind="server_error", code=None):
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+class Page(int):
+    """A status that comes with a proxy's HTML."""
 
 
 class StandIn:
-    """Scores each item the same. `fault(items)` may return a status to refuse a batch with, or
-    "drop" to close the connection. `scored` holds the items that were answered."""
+    """Scores each item the same. `fault(items)` may return a status to refuse a batch with, a
+    `Page`, or "drop" to close the connection, and `error(item)` an error for one item. `scored`
+    holds the items that were answered. On other routes, the body is the one item."""
 
     def __init__(self):
         self.model, self.scored, self.fault = "stand-in", [], lambda items: None
+        self.precision, self.error, self.posts = None, lambda item: None, []
         self.logprobs = {"negative": -1.0, "positive": -2.0}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.script = self
@@ -61,22 +67,27 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._send(200, {"data": [{"id": self.server.script.model}]})
+        script = self.server.script
+        precision = {"precision": script.precision} if script.precision else {}
+        self._send(200, {"data": [{"id": script.model, **precision}]})
 
     def do_POST(self):
         script = self.server.script
-        items = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["items"]
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        script.posts.append((self.path, self.headers["Authorization"]))
+        items = body.get("items", [body])
         if (fault := script.fault(items)) == "drop":
             self.close_connection = True
         elif fault:
-            self._send(fault, refusal(f"Scripted {fault}."))
+            self._send(fault, refusal(f"Scripted {fault}, for {self.headers['Authorization']}."))
         else:
             script.scored += items
             score = reply(script.logprobs, script.model)
-            self._send(200, {"object": "list", "data": [score] * len(items)})
+            data = [script.error(item) or score for item in items]
+            self._send(200, {"object": "list", "data": data} if "items" in body else data[0])
 
     def _send(self, status, data):
-        body = json.dumps(data).encode()
+        body = b"<html>Oops</html>" if isinstance(status, Page) else json.dumps(data).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         if status == 429:

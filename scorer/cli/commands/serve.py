@@ -26,7 +26,18 @@ def _option(field: dataclasses.Field[Any]) -> click.Option:
     )
 
 
+class _PassesFlagsOn(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click would find a `-h` among the letters of vLLM's `-cc.cudagraph_mode`."""
+        if set(ctx.help_option_names).intersection(args):
+            return super().parse_args(ctx, args)
+        return click.Command(self.name, params=self.params, add_help_option=False).parse_args(
+            ctx, args
+        )
+
+
 @click.command(
+    cls=_PassesFlagsOn,
     params=[_option(field) for field in dataclasses.fields(Settings) if field.metadata],
     context_settings={"ignore_unknown_options": True},
 )

@@ -75,6 +75,7 @@ def fit_all_rows(method: Method, examples: Examples, model: str) -> Fit:
         bias=bias.tolist() if method.bias else [],
         token_ids=examples.token_ids if method.ridge else [],
         weights=weights.tolist() if method.ridge else [],
+        read_after="prompt" if method.ridge else "context",  # As `logprob_token_ids` were read.
     )
 
 

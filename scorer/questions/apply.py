@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from scorer.api import Score, ScoreRequest
 from scorer.errors import InvalidRequest
 from scorer.questions.lettered import Lettered, ask, with_probabilities
 from scorer.questions.windows import over_windows
+from scorer.scoring.next_token import ReadoutRequest
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.expand import row_candidates, row_messages
 from scorer.tasks.fit import fitted_probabilities, log_probabilities
@@ -50,9 +51,11 @@ async def _fitted(
     if not (fit := task.fit):
         return await _unfitted(scorer, task, base, values)
     asked = base.logprob_token_ids
-    score = await _unfitted(
-        scorer, task, replace(base, logprob_token_ids=fit.token_ids + (asked or [])), values
-    )
+    if fit.read_after == "context":
+        base = ReadoutRequest(**asdict(base), context_ids=fit.token_ids)
+    else:
+        base = replace(base, logprob_token_ids=fit.token_ids + (asked or []))
+    score = await _unfitted(scorer, task, base, values)
     read, width = score.token_id_logprobs or [], len(fit.token_ids)
     probabilities = fitted_probabilities(fit, log_probabilities(score), read[:width])
     score = replace(score, token_id_logprobs=None if asked is None else read[width:])

@@ -3,20 +3,19 @@
 import math
 import secrets
 
-from scorer.api import CandidateScore, Notice, Score, ScoreRequest, TokenLogprob, Usage
+from scorer.api import CandidateScore, Score, ScoreRequest, TokenLogprob, Usage
 from scorer.engine.interface import Reading
-from scorer.engine.trie import Tokens
-from scorer.errors import quoted
+from scorer.engine.trie import Tokens, shared_length
 from scorer.scoring.encoding import Encoded, first_token
+from scorer.scoring.next_token import context_ids
 from scorer.scoring.probabilities import disjoint_logs, log_sum, outermost, softmax
 from scorer.text.tokenizer import Tokenizer
-
-_LOW_MASS = 0.01
 
 
 def build_score(
     request: ScoreRequest, encoded: Encoded, reading: Reading, tokenizer: Tokenizer, model: str
-) -> Score:
+) -> tuple[Score, float]:
+    """All but what `next_token` adds, and the mass of the candidates' first tokens."""
     labels = encoded.sequences
     nodes = {ids: encoded.query.trie.walk(ids) for group in labels.values() for ids in group}
     steps = {
@@ -56,12 +55,8 @@ def build_score(
             tokens=list(map(shown, likeliest, steps[likeliest])),
         )
 
-    warnings = list(encoded.warnings)
-    if (first_mass := math.exp(_log_union(list(first_logprobs), first_logprobs))) < _LOW_MASS:
-        warnings.append(_low_mass(first_mass, shown(*reading.best[0])))
     entries = {label: entry(label) for label in labels}
-    asked_ids = request.logprob_token_ids
-    return Score(
+    score = Score(
         id=f"score-{secrets.token_hex(12)}",
         object="score",
         model=model,
@@ -70,18 +65,29 @@ def build_score(
         candidate_mass=min(math.exp(log_sum(disjoint.values())), 1.0),
         separator=encoded.separator,
         candidates=[entries[label] for label in request.candidates or ()],
-        top_logprobs=[shown(*pair) for pair in reading.top] if request.top_logprobs else None,
-        token_id_logprobs=None
-        if asked_ids is None
-        else [reading.logprobs[0][i] for i in asked_ids],
+        token_id_logprobs=[reading.logprobs[0][i] for i in context_ids(request)] or None,
         usage=Usage(
             prompt_tokens=len(encoded.query.context),
             candidate_tokens=sum(map(len, steps)),
             computed_tokens=reading.computed_tokens,
             cached_tokens=reading.cached_tokens,
         ),
-        warnings=warnings,
+        warnings=encoded.warnings,
     )
+    opening = _past(encoded.whole.tail, steps, tokenizer) if encoded.whole else first_logprobs
+    return score, math.exp(_log_union(list(opening), opening))
+
+
+def _past(
+    tail: list[int], steps: dict[Tokens, list[float]], tokenizer: Tokenizer
+) -> dict[Tokens, float]:
+    """Each first token's logprob, given as much of the prompt's tail as its candidate keeps."""
+    opening = {}
+    for ids, values in steps.items():
+        kept = shared_length(ids, tail)
+        end = kept + len(first_token(tokenizer, ids[kept:]))
+        opening[ids[:end]] = math.fsum(values[kept:end])
+    return opening
 
 
 def _log_union(sequences: list[Tokens], logprobs: dict[Tokens, float]) -> float:
@@ -89,12 +95,3 @@ def _log_union(sequences: list[Tokens], logprobs: dict[Tokens, float]) -> float:
     if len(sequences) == 1:
         return logprobs[sequences[0]]
     return min(log_sum([logprobs[ids] for ids in outermost(sequences)]), 0.0)
-
-
-def _low_mass(mass: float, best: TokenLogprob) -> Notice:
-    return Notice(
-        "low_mass",
-        f"The candidates' first tokens hold {100 * mass:.2g}% of the model's probability. It "
-        f"preferred {quoted(best.token)} ({math.exp(best.logprob):.0%}). Check the prompt, the "
-        "spellings and the separator.",
-    )

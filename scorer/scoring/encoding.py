@@ -5,11 +5,13 @@ from typing import Any
 
 from scorer.api import Notice, ScoreRequest
 from scorer.engine.interface import Query
-from scorer.engine.trie import Tokens, Trie
+from scorer.engine.trie import Tokens, Trie, shared_length
 from scorer.errors import InvalidRequest, TooLong, quoted
 from scorer.model import Model
 from scorer.scoring.join import join
 from scorer.scoring.labels import invalid_candidates, read_labels
+from scorer.scoring.next_token import WholePrompt, context_ids, is_needed
+from scorer.scoring.notices import name_dropped, tail_rescored
 from scorer.scoring.probabilities import nearest_prefixes
 from scorer.scoring.separator import AMBIGUOUS, automatic_separator
 from scorer.settings import Settings
@@ -24,6 +26,7 @@ class Encoded:
     sequences: dict[str, list[Tokens]]  # Each label's distinct token sequences.
     separator: str
     warnings: list[Notice]
+    whole: WholePrompt | None  # None if the context is the whole prompt.
 
 
 class Encoder:
@@ -36,8 +39,9 @@ class Encoder:
         self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
     ) -> Encoded:
         spellings, warnings = read_labels(request, self._settings.max_candidates)
-        self._model.check_token_ids(request.logprob_token_ids or [], "logprob_token_ids")
-        prompt = prompt or self._prompt(request)
+        named = context_ids(request) + (request.logprob_token_ids or [])
+        self._model.check_token_ids(named, "logprob_token_ids")
+        prompt = prompt or self._prompt(request, warnings)
         texts = list(dict.fromkeys(text for group in spellings.values() for text in group))
         separator = request.separator
         if separator is None and (separator := automatic_separator(prompt.ending, texts)) is None:
@@ -45,7 +49,7 @@ class Encoder:
             warnings.append(AMBIGUOUS)
         self._model.refuse_if_far_too_long(prompt.text, prompt.param)
         encoding = self._tokenizer.encode_with_offsets(prompt.text)
-        context, tokens = self._join(prompt, encoding, separator, texts, warnings)
+        context, tokens, whole = self._join(prompt, encoding, separator, texts, warnings)
 
         if request.mode == "first_token":
             tokens = {text: first_token(self._tokenizer, ids) for text, ids in tokens.items()}
@@ -63,13 +67,23 @@ class Encoder:
         sequences = _without_redundant(sequences)
         trie = Trie(ids for group in sequences.values() for ids in group)
         shared = _tokens_through(shared_text, prompt.text, encoding)
-        query = Query(context, trie, request.top_logprobs, request.logprob_token_ids or (), shared)
-        return Encoded(query, spellings, sequences, separator, warnings)
+        if whole and len(whole.ids) >= (limit := self._model.max_tokens):
+            if is_needed(request):
+                excess = f"has {len(whole.ids)} tokens, so none can follow; the model's limit is"
+                raise TooLong(prompt.param, f"{excess} {limit}.")
+            whole = None
+        top_k, extra_ids = (0, context_ids(request)) if whole else (request.top_logprobs, named)
+        query = Query(context, trie, top_k, extra_ids, shared)
+        return Encoded(query, spellings, sequences, separator, warnings, whole)
 
-    def _prompt(self, request: ScoreRequest) -> Prompt:
+    def _prompt(self, request: ScoreRequest, warnings: list[Notice]) -> Prompt:
         if request.messages is not None and request.prompt is None:
             self._model.check_messages(request.messages)
-            return self._model.template.render(request.messages, request.chat_template_kwargs)
+            chat = request.messages, request.chat_template_kwargs
+            prompt = self._model.template.render(*chat)
+            if dropped := self._model.template.dropped_names(*chat):
+                warnings.append(name_dropped(dropped))
+            return prompt
         if request.prompt is None or request.messages is not None:
             raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
         if request.chat_template_kwargs:
@@ -86,7 +100,7 @@ class Encoder:
         separator: str,
         texts: list[str],
         warnings: list[Notice],
-    ) -> tuple[list[int], dict[str, Tokens]]:
+    ) -> tuple[list[int], dict[str, Tokens], WholePrompt | None]:
         tokenizer, limit = self._tokenizer, self._settings.max_candidate_tokens
         # Checked before the endings are built, since the separator is repeated in each.
         if tokenizer.surely_exceeds(separator, limit // len(texts) + 1):
@@ -99,17 +113,15 @@ class Encoder:
             if not ids or ids == tuple(joined.rescored):
                 raise invalid_candidates(f"The candidate {quoted(text)} encodes to no tokens.")
         if (tail := tokenizer.show(joined.rescored)).strip():
-            warnings.append(
-                Notice(
-                    "prompt_tail_rescored",
-                    "A token spans the join, so every logprob includes the prompt's last part, "
-                    f"{quoted(tail)}.",
-                )
-            )
-        context = joined.context if prompt.is_chat else tokenizer.with_bos(joined.context)
-        return context or tokenizer.empty_context(), dict(
-            zip(texts, joined.candidates, strict=True)
-        )
+            warnings.append(tail_rescored(tail))
+        started = list if prompt.is_chat else tokenizer.with_bos
+        context, whole = started(joined.context) or tokenizer.empty_context(), None
+        if rescored := joined.rescored:
+            pairs = zip(endings, joined.candidates, strict=True)
+            spanning = [text for text, ids in pairs if shared_length(ids, rescored) < len(rescored)]
+            whole = WholePrompt(started(joined.context + rescored), rescored, spanning)
+            self._model.check_token_ids(rescored, prompt.param)
+        return context, dict(zip(texts, joined.candidates, strict=True)), whole
 
     def _check_distinct(self, sequences: dict[str, list[Tokens]], mode: str) -> None:
         owners: dict[Tokens, list[str]] = {}

@@ -7,6 +7,7 @@ from scorer.concurrency import off_loop
 from scorer.model import Model
 from scorer.scoring.assembly import build_score
 from scorer.scoring.encoding import Encoder
+from scorer.scoring.next_token import is_needed, spanning_mass, with_next_token
 from scorer.settings import Settings
 from scorer.text.prompt import Prompt
 from scorer.trace import current_trace
@@ -28,7 +29,14 @@ class Scorer:
                 lambda: self._encoder.encode(request, prompt, shared_text), characters=size
             )
         reading = await self.model.read(encoded.query)
-        return await off_loop(
-            lambda: build_score(request, encoded, reading, self.model.tokenizer, self.model.name),
+        tokenizer = self.model.tokenizer
+        score, first_mass = await off_loop(
+            lambda: build_score(request, encoded, reading, tokenizer, self.model.name),
             tokens=len(encoded.query.trie) + len(encoded.sequences) * 8,
         )
+        after = reading
+        if (whole := encoded.whole) and is_needed(request, first_mass):
+            after = await self.model.read(whole.query(request, encoded.query))
+            score.usage.computed_tokens += after.computed_tokens
+            first_mass += spanning_mass(whole, after, tokenizer)
+        return with_next_token(score, request, first_mass, after, tokenizer)

@@ -42,6 +42,8 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     bias: list[float] = []
     token_ids: Annotated[list[TokenId], Meta(max_length=1024)] = []
     weights: list[list[float]] = []
+    # Where `token_ids` are read. The two differ only if a token spans the join.
+    read_after: Literal["context", "prompt"] = "context"
 
 
 class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):

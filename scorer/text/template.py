@@ -90,6 +90,19 @@ class ChatTemplate:
             text = text.replace(disguise, opener)
         return Prompt(text + prefill, ending=prefill, is_chat=True)
 
+    def dropped_names(self, messages: list[Message], variables: dict[str, Any] | None) -> list[int]:
+        """The indices of the messages whose `name` the template does not write."""
+        marks = {i: f"{self._marker[:-1]}n{m.role}" for i, m in enumerate(messages) if m.name}
+        if not marks:
+            return []
+        marked = [msgspec.structs.replace(m, name=marks.get(i)) for i, m in enumerate(messages)]
+        try:
+            text = self.render(marked, variables).text.lower()
+        except InvalidRequest:  # It minds which name is given, so it reads them.
+            return []
+        written = {mark for mark in set(marks.values()) if mark in text}
+        return [index for index, mark in marks.items() if mark not in written]
+
     @cached_property
     def end_of_turn_id(self) -> int | None:
         """The control token that the template puts after the assistant's text, else EOS."""

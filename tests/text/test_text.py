@@ -167,3 +167,14 @@ def test_a_raw_prompt_gets_exactly_one_bos(tokenizers, prompt):
 )
 def test_automatic_separator(ending, spellings, expected):
     assert automatic_separator(ending, spellings) == expected
+
+
+def test_only_the_names_that_a_template_leaves_out_count_as_dropped():
+    hf = tiny_models.thinking_tokenizer()
+    hf.chat_template = (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ m.name | upper }}: {% endif %}"
+        "{{ m.content }}{% endfor %}"
+    )
+    roles = ["system", "user", "assistant", "user", "assistant"]
+    messages = [Message(role, "ines", name="ines") for role in roles]
+    assert ChatTemplate(Tokenizer(hf)).dropped_names(messages, None) == [0, 2, 4]

@@ -31,6 +31,7 @@ class Model:
         for logprobs in reading.logprobs.values():
             _require_finite(sum(logprobs.values()))
         _require_finite(sum(logprob for _, logprob in reading.top))
+        _require_finite(sum(float(values.sum()) for values in reading.tapped))
         return reading
 
     async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
@@ -82,6 +83,7 @@ class Model:
 def _require_finite(logprob: float) -> None:
     if not math.isfinite(logprob):
         raise ScorerError(
-            f"The model produced {logprob} for this input. Try --dtype float32 or bfloat16.",
+            f"The model produced {logprob} for this input. If it runs in float16, which "
+            "overflows easily, try --dtype bfloat16; otherwise its weights may be damaged.",
             code="non_finite_logprob",
         )

@@ -67,6 +67,7 @@ class Settings:
     max_in_flight: int = _flag(512, "Most requests at once; more get 429.")
     max_queued_tokens: int = _flag(131072, "Most tokens waiting for the model; more get 429.")
     request_timeout: float = _flag(600.0, "Seconds until a request is dropped with 504.")
+    stall_timeout: float = _flag(30.0, "Seconds without a finished pass until /health fails.")
     drain_timeout: float = _flag(30.0, "Seconds that running requests get after SIGTERM.")
 
     json_logs: bool = _flag(False, "Write each log line as a JSON object.")

@@ -4,10 +4,28 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from scorer.engine.trie import Trie
 from scorer.text.tokenizer import Tokenizer
 
 Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Asks for a linear map of the hidden states of `context[start:stop]`.
+
+    A hidden state is the residual stream after `layer` layers, over its root mean square. After
+    the last layer it has been through the model's final norm.
+    """
+
+    layer: int
+    start: int
+    stop: int
+    weights: bytes | None = None  # float32 [outputs, width]. None gives the states themselves.
+    mean: bool = False  # One row for all the tokens, and not one for each.
 
 
 @dataclass(frozen=True)
@@ -19,6 +37,15 @@ class Query:
     top_k: int = 0
     extra_ids: Sequence[int] = ()
     shared: int = 0  # A hint: other queries are about to begin with this many of these tokens.
+    cache_salt: str = ""  # Nothing cached under one salt serves another.
+    taps: Sequence[Tap] = ()  # Only for an engine with `info.hidden`.
+
+    @property
+    def depth(self) -> int | None:
+        """The layers that must run, or None for the whole model."""
+        if self.taps and not (self.trie.children[0] or self.top_k or self.extra_ids):
+            return max(tap.layer for tap in self.taps)
+        return None
 
     def wanted(self, node: int) -> list[int]:
         """The token ids whose logprobs are needed at a node."""
@@ -33,6 +60,7 @@ class Reading:
     logprobs: dict[int, dict[int, float]] = field(default_factory=dict)
     best: dict[int, tuple[int, float]] = field(default_factory=dict)
     top: list[tuple[int, float]] = field(default_factory=list)
+    tapped: list[NDArray[np.float32]] = field(default_factory=list)  # [rows, outputs] for each tap
     computed_tokens: int = 0
     cached_tokens: int = 0
     path: str = ""  # The engine's name for the way that it took, for headers and metrics.
@@ -52,11 +80,13 @@ class Sampling:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     stop_token_ids: Sequence[int] = ()
+    allowed_token_ids: Sequence[int] = ()  # Empty allows them all.
     ignore_eos: bool = False
     seed: int | None = None
     top_logprobs: int | None = None  # None asks for no logprobs at all.
     prompt_logprobs: bool = False
     grammar: str | None = None  # An xgrammar structural tag, which the engine has not objected to.
+    cache_salt: str = ""  # As in `Query`.
 
 
 @dataclass(frozen=True)
@@ -77,10 +107,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class HiddenShape:
+    layers: int
+    width: int
+    max_tokens: int  # In a query with taps.
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     name: str
     max_tokens: int  # Of a prompt and all that follows it.
     vocab_size: int
+    precision: str  # Such as "float32", with the quantisation if there is one: "bfloat16 gptq".
+    hidden: HiddenShape | None = None  # None if it cannot read hidden states.
     thought_markers: tuple[str, str] | None = None  # The texts around a thought, if it knows them.
 
 

@@ -48,6 +48,20 @@ class Trie:
             nodes.append(node)
         return nodes
 
+    def open_parents(self, node: int) -> list[int]:
+        """The nodes before `node` that have a child at `node` or after it."""
+        parents = []
+        while node < len(self):
+            parents.append(self.parents[node])
+            node = self.ends[parents[-1]]
+        return parents
+
+    def most_open_parents(self) -> int:
+        counts = [0] * (len(self) + 1)
+        for node in range(len(self) - 1, 0, -1):
+            counts[node] = 1 + counts[self.ends[self.parents[node]]]
+        return max(counts)
+
     def lineage(self, node: int) -> list[int]:
         """The nodes from below the root down to `node`."""
         nodes = []

@@ -7,7 +7,7 @@ from tests.support.texts import intent_labels, words
 
 # The hybrid runs only in bfloat16, whose 8 bits of precision cannot meet the float32 bound.
 BFLOAT16_TOLERANCE = 0.02
-FAMILIES = [("gpt2", "tree"), ("qwen3", "tree"), ("sliding", "portable"), ("hybrid", "portable")]
+FAMILIES = [("gpt2", "tree"), ("qwen3", "tree"), ("sliding", "tree"), ("hybrid", "tree")]
 
 
 @pytest.mark.parametrize(("family", "path"), FAMILIES)

@@ -2,21 +2,25 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.engine.interface import Query
-from scorer.engine.tree.messages import RowResult
+from scorer.engine.interface import Query, Tap
+from scorer.engine.tree.messages import PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
 
+LAYERS = 3
+
 
 class ScriptedWorker:
-    """A row's "logprob" for a token is the history that the row attended to, and that token."""
+    """A row's "logprob" for a token is the history that the row attended to, and that token. Its
+    hidden state is its position. A recurrent state is a history too, and must be the same one."""
 
     def __init__(self):
-        self.slots = {}
+        self.slots, self.states, self.journal = {}, {}, {}
         self.passes = []
         self.failure = None
 
@@ -26,56 +30,90 @@ class ScriptedWorker:
         if failure := self.failure:
             self.failure = None
             raise failure
-        written = [slot for span in batch.spans for slot in span.local[-span.rows :]]
-        assert len(set(written)) == len(written)
-        self.slots.update(
-            zip(written, zip(batch.positions, batch.tokens, strict=True), strict=True)
-        )
-        histories = []
-        for span in batch.spans:
-            for row in range(len(span.local) - span.rows, len(span.local)):
-                near = [slot for j, slot in enumerate(span.local) if j <= row < span.ends[j]]
-                positions, tokens = zip(
-                    *(self.slots[slot] for slot in span.prefix + near), strict=True
-                )
-                assert positions == tuple(range(len(tokens)))
-                histories.append(tokens)
-        return [
+        histories = self.attend(batch)
+        if batch.lineage:
+            assert self.recur(batch) == histories
+        reads = [
             RowResult([(*histories[r.row], token) for token in r.ids], (0, 0.0), [])
             for r in batch.reads
         ]
+        assert all(tap.layer <= (batch.depth or LAYERS) for tap in batch.taps)
+        tapped = (np.float32(batch.positions[tap.start : tap.stop]) for tap in batch.taps)
+        pairs = zip(batch.taps, tapped, strict=True)
+        return PassResult(reads, [(v.sum() if tap.summed else v).tobytes() for tap, v in pairs])
+
+    def attend(self, batch):
+        written = [slot for span in batch.spans for slot in span.local[-span.rows :]]
+        assert batch.taps or len(set(written)) == len(written)
+        depths = [batch.depth or LAYERS] * len(written)
+        rows = zip(batch.positions, batch.tokens, depths, strict=True)
+        self.slots.update(zip(written, rows, strict=True))
+        read = {each.row for each in batch.reads}
+        histories = []
+        for span in batch.spans:
+            assert span.positions == [self.slots[slot][0] for slot in span.local]
+            for row in range(len(span.local) - span.rows, len(span.local)):
+                near = [slot for j, slot in enumerate(span.local) if j <= row < span.ends[j]]
+                positions, tokens, depths = zip(
+                    *(self.slots[slot] for slot in span.prefix + near), strict=True
+                )
+                assert positions == tuple(range(len(tokens)))
+                assert len(histories) not in read or min(depths) == LAYERS
+                histories.append(tokens)
+        return histories
+
+    def recur(self, batch):
+        lineage, tokens, histories = batch.lineage, iter(batch.tokens), []
+        for entry, parent in enumerate(lineage.parents):
+            replayed = entry in lineage.replays
+            token = self.journal[lineage.replays[entry]] if replayed else next(tokens)
+            before = self.states[lineage.resumes[entry]] if entry in lineage.resumes else ()
+            histories.append((*(before if parent < 0 else histories[parent]), token))
+        self.states.update({place: histories[entry] for place, entry in lineage.saves.items()})
+        self.journal.update({line: histories[e][-1] for line, e in lineage.records.items()})
+        return [history for entry, history in enumerate(histories) if entry not in lineage.replays]
 
 
-def query(context, candidates=((1,),)):
-    return Query(list(context), Trie(candidates))
+def query(context, candidates=((1,),), **options):
+    return Query(list(context), Trie(candidates), **options)
 
 
 def check(asked, reading):
-    for node in range(len(asked.trie)):
+    for node in range(len(asked.trie) if asked.depth is None else 0):
         history = (*asked.context, *(asked.trie.tokens[n] for n in asked.trie.lineage(node)))
         assert reading.logprobs[node] == {token: (*history, token) for token in asked.wanted(node)}
-    assert (
-        reading.computed_tokens == len(asked.context) - reading.cached_tokens + len(asked.trie) - 1
-    )
+    for tap, values in zip(asked.taps, reading.tapped, strict=True):
+        positions = list(range(tap.start, tap.stop))
+        assert values[:, 0].tolist() == ([np.mean(positions)] if tap.mean else positions)
+    assert 0 <= reading.cached_tokens < len(asked.context)
 
 
 tokens = st.integers(0, 1)
-queries = st.builds(
-    query,
-    st.lists(tokens, min_size=1, max_size=18),
-    st.lists(st.lists(tokens, min_size=1, max_size=6).map(tuple), min_size=1, max_size=10),
-)
 
 
-@given(st.lists(st.tuples(queries, st.integers(0, 9), st.booleans()), min_size=1, max_size=12))
-def test_every_row_sees_exactly_its_own_history(arrivals):
-    """A small store and small passes force splitting, sharing, waiting and eviction."""
+@st.composite
+def queries(draw):
+    context = draw(st.sampled_from([[], [0] * 17])) + draw(st.lists(tokens, min_size=1, max_size=9))
+    starts = draw(st.lists(st.integers(0, len(context) - 1), max_size=draw(st.integers(0, 2))))
+    taps = [Tap(1 + start % LAYERS, start, len(context), mean=start % 2 == 0) for start in starts]
+    candidate = st.lists(tokens, min_size=1, max_size=6).map(tuple)
+    candidates = draw(st.lists(candidate, min_size=0 if taps else 1, max_size=10))
+    return query(
+        context, candidates, taps=taps, shared=draw(st.sampled_from([0, len(context) - 1]))
+    )
+
+
+@pytest.mark.parametrize("stores", [Stores(56), Stores(56, 5, 0), Stores(56, 5, 20)], ids=repr)
+@given(st.lists(st.tuples(queries(), st.integers(0, 9), st.booleans()), min_size=1, max_size=12))
+def test_every_row_sees_exactly_its_own_history(stores, arrivals):
+    """Small stores and small passes force splitting, sharing, waiting and eviction."""
     worker = ScriptedWorker()
 
     async def main():
-        scheduler = TreeScheduler(worker, capacity=44, pass_tokens=8)
+        scheduler = TreeScheduler(worker, stores, pass_tokens=8)
         tasks = []
         for asked, pause, leaves in arrivals:
+            assert scheduler.fits(asked)
             task = asyncio.create_task(scheduler.read(asked))
             for _ in range(pause):
                 await asyncio.sleep(0)
@@ -87,17 +125,19 @@ def test_every_row_sees_exactly_its_own_history(arrivals):
             check(asked, await asyncio.wait_for(task, 10))
         for _ in range(9):
             await asyncio.sleep(0)
-        assert len({scheduler.store.take() for _ in range(44)}) == 44  # No slot has leaked.
+        assert len({scheduler.store.take() for _ in range(56)}) == 56  # No slot has leaked.
 
     asyncio.run(main())
     assert all(len(batch.tokens) <= 8 for batch in worker.passes)
 
 
-def run(scenario):
+def run(scenario, states=0, lines=0):
     worker = ScriptedWorker()
 
     async def main():
-        await asyncio.wait_for(scenario(TreeScheduler(worker, 4000, 64), worker), 10)
+        await asyncio.wait_for(
+            scenario(TreeScheduler(worker, Stores(4000, states, lines), 64), worker), 10
+        )
 
     asyncio.run(main())
 
@@ -161,3 +201,62 @@ def test_a_failed_pass_leaves_nothing_stale():
         check(query(range(20)), await scheduler.read(query(range(20))))
 
     run(scenario)
+
+
+def test_nothing_is_shared_between_salts():
+    async def scenario(scheduler, worker):
+        salts = ("a", "b", "", "a")
+        readings = [await scheduler.read(query(range(20), cache_salt=salt)) for salt in salts]
+        assert [reading.cached_tokens for reading in readings] == [0, 0, 0, 19]
+
+    run(scenario)
+
+
+def test_a_shallow_query_stops_early_and_shares_only_with_its_like():
+    async def scenario(scheduler, worker):
+        shallow = query(range(20), [], taps=[Tap(1, 12, 20)])
+        readings = [await scheduler.read(each) for each in (shallow, shallow, query(range(20)))]
+        assert [reading.cached_tokens for reading in readings] == [0, 12, 0]
+        assert [batch.depth for batch in worker.passes] == [1, 1, None]
+
+    run(scenario)
+
+
+def after_preamble(number, **options):
+    return query([*range(200), *[1000 + number] * 150], **options)
+
+
+@pytest.mark.parametrize(
+    ("lines", "shared", "cached"),
+    [(400, 0, [0, 200, 200]), (0, 200, [0, 200, 200]), (0, 0, [0, 192, 200])],
+    ids=["from the journal", "told beforehand", "from the end of a pass"],
+)
+def test_a_recurrent_model_resumes_where_prompts_part(lines, shared, cached):
+    async def scenario(scheduler, worker):
+        readings = [await scheduler.read(after_preamble(n, shared=shared)) for n in range(3)]
+        assert [reading.cached_tokens for reading in readings] == cached
+
+    run(scenario, 32, lines)
+
+
+def test_a_batch_computes_its_prefix_once_with_few_states_and_no_journal():
+    async def scenario(scheduler, worker):
+        readings = await asyncio.gather(*(scheduler.read(after_preamble(n)) for n in range(12)))
+        assert sum(reading.computed_tokens for reading in readings) == 200 + 12 * 150
+
+    run(scenario, 2, 0)
+
+
+def test_a_trie_with_more_open_branches_than_states_is_left_to_the_portable_path():
+    comb = [(0,) * depth + (1, 1) for depth in range(6)]
+    assert not TreeScheduler(None, Stores(4000, 5, 0), 64).fits(query([7], comb))
+    assert TreeScheduler(None, Stores(4000, 6, 0), 64).fits(query([7], comb))
+
+
+def test_a_long_prompt_does_not_push_out_a_preamble():
+    async def scenario(scheduler, worker):
+        for asked in (after_preamble(0), after_preamble(1), query([9] * 2000)):
+            await scheduler.read(asked)
+        assert (await scheduler.read(after_preamble(2))).cached_tokens == 200
+
+    run(scenario, 4, 400)

@@ -73,11 +73,8 @@ def sentencepiece_tokenizer(folder):
     return tokenizer
 
 
-def _save(folder, tokenizer, config_class, **shape):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    config = config_class(
+def tiny_config(tokenizer, config_class, **shape):
+    return config_class(
         **{
             "vocab_size": (len(tokenizer) // 64 + 1) * 64,  # With padding ids, like real models.
             "hidden_size": 128,
@@ -93,13 +90,39 @@ def _save(folder, tokenizer, config_class, **shape):
             **shape,
         }
     )
+
+
+def save(folder, tokenizer, config, model_class=None):
+    import torch
+    from transformers import AutoModelForCausalLM
+
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config)
+    model = model_class(config) if model_class else AutoModelForCausalLM.from_config(config)
+    for name, values in model.named_parameters():
+        if name.endswith("A_log"):  # As initialised, a state would be forgotten in a token or two.
+            values.data.uniform_(-5, 0)
+        elif "conv" in name and name.endswith("weight") and values.ndim == 3:
+            values.data.normal_(0, 0.5)
     model.generation_config.update(do_sample=True, top_k=1)  # Defaults that must not apply.
     # Values that bfloat16 holds exactly, so that the reference has the same weights in any dtype.
     model.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def _save(folder, tokenizer, config_class, **shape):
+    return save(folder, tokenizer, tiny_config(tokenizer, config_class, **shape))
+
+
+GATED_DELTA = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "head_dim": 128,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "initializer_range": 0.02,
+}
 
 
 def tiny_qwen3(folder):
@@ -111,18 +134,7 @@ def tiny_qwen3(folder):
 def tiny_hybrid(folder):
     from transformers import Qwen3_5TextConfig
 
-    return _save(
-        folder,
-        thinking_tokenizer(XML_CALL),
-        Qwen3_5TextConfig,
-        layer_types=["linear_attention", "full_attention"],
-        head_dim=128,
-        linear_num_key_heads=2,
-        linear_num_value_heads=2,
-        linear_key_head_dim=128,
-        linear_value_head_dim=128,
-        initializer_range=0.02,
-    )
+    return _save(folder, thinking_tokenizer(XML_CALL), Qwen3_5TextConfig, **GATED_DELTA)
 
 
 def tiny_sliding_window(folder):

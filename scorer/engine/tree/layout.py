@@ -25,10 +25,13 @@ slots were kept because nodes below them were still to come, and then its own ro
 """
 
 import math
+from collections.abc import Hashable
 
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.messages import Pass, RowRead, RowResult, Span
+from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
+from scorer.engine.tree.states import StateStore
 from scorer.engine.tree.store import PrefixStore
+from scorer.engine.tree.taps import TapCollector
 
 
 def slots_needed(query: Query) -> int:
@@ -36,75 +39,136 @@ def slots_needed(query: Query) -> int:
     return len(query.context) + max(query.trie.depths)
 
 
+def scope_of(query: Query) -> Hashable:
+    """A pass that stops early leaves the deeper layers of its slots unwritten. So queries share
+    slots only with those of the same depth."""
+    return query.cache_salt, query.depth
+
+
 class Layout:
     """The context's last token is the trie's root. Its output is needed, and the store keeps no
     outputs, so only the tokens before it, the stem, are shared with other queries."""
 
-    def __init__(self, query: Query, store: PrefixStore) -> None:
+    def __init__(self, query: Query, store: PrefixStore, states: StateStore | None) -> None:
         self.query = query
         self.reading = Reading(path="tree")
         self.saw_nan = False
-        self._store = store
+        self._store, self._states, self._scope = store, states, scope_of(query)
         self._stem = query.context[:-1]
-        self._path: list[int] = []
+        self._reusable = min((tap.start for tap in query.taps), default=len(self._stem))
+        self._path: list[int] = []  # The slots of the stem, as far as it has any.
+        self._laid = 0  # Where this query's own rows of the stem end so far.
+        self._done = 0  # The stem tokens that need no row, or no further one.
         self._next_node = 0
         self._node_slots: dict[int, int] = {}
         self._awaited: list[tuple[int, int, list[int]]] = []  # node, index of its read, ids
+        self._taps = TapCollector(query.taps)
 
     @property
     def finished(self) -> bool:
         return self._next_node == len(self.query.trie)
 
-    def catch_up(self) -> None:
-        """Take up the part of the stem that other queries have stored meanwhile."""
-        self.reading.cached_tokens += self._store.follow(self._path, self._stem)
-
     @property
     def remaining(self) -> int:
         """Tokens still to compute."""
-        return len(self._stem) - len(self._path) + len(self.query.trie) - self._next_node
+        return len(self._stem) - self._done + len(self.query.trie) - self._next_node
+
+    def catch_up(self) -> None:
+        """Take up the part of the stem that other queries have stored meanwhile."""
+        if self._next_node:
+            return
+        self._store.follow(self._path, self._stem, self._scope)
+        usable = min(len(self._path), self._reusable)
+        if self._states:
+            usable = self._states.reach(self._path[:usable])
+        self._done = max(usable, self._laid)
+
+    def stored_by_others(self) -> list[int]:
+        """The slots up to where this prompt parts from the others."""
+        return self._path[: self._reusable] if len(self._path) > self._laid else []
+
+    def open_slots(self) -> list[int]:
+        """The slots from which rows of later passes will go on."""
+        if not self._next_node:
+            return self._path[max(self._laid - 1, 0) : self._laid]
+        return [self._node_slots[node] for node in self.query.trie.open_parents(self._next_node)]
 
     def lay_out(self, batch: Pass, room: int) -> None:
         """Add the next tokens to a pass, `room` at most. Call `catch_up` first."""
-        rows = min(room, self.remaining)
-        trie, known = self.query.trie, len(self._path)
-
-        chunk = self._stem[known : known + rows]
-        self._store.extend(self._path, chunk)
+        trie, rows = self.query.trie, min(room, self.remaining)
+        start, first_row, parting = self._done, len(batch.tokens), self.stored_by_others()
+        chunk = self._stem[start : start + rows]
+        stop, stored = start + len(chunk), len(self._path)
+        self._store.extend(self._path, self._stem[stored:stop], self._scope)
         batch.tokens += chunk
-        batch.positions += range(known, known + len(chunk))
 
         nodes = range(self._next_node, self._next_node + rows - len(chunk))
         # The span's entries: the stem's chunk, ancestors kept from earlier passes, the new nodes.
         first_new = len(chunk) + len(self._node_slots)
         for node in nodes:
             self._node_slots[node] = self._store.take()
-            ids = self.query.wanted(node)
-            self._awaited.append((node, len(batch.reads), ids))
-            batch.reads.append(RowRead(len(batch.tokens), ids, 0 if node else self.query.top_k))
+            if self.query.depth is None:
+                self._ask(batch, node)
             batch.tokens.append(trie.tokens[node] if node else self.query.context[-1])
-            batch.positions.append(len(self._stem) + trie.depths[node])
 
         ends = [first_new + len(nodes)] * len(chunk)  # Every later entry sees the stem.
         # New nodes are consecutive, so a node's number less `nodes.start` is its place among them.
         ends += [first_new + trie.ends[node] - nodes.start for node in self._node_slots]
-        local = [*self._path[known:], *self._node_slots.values()]
-        batch.spans.append(Span(self._path[:known], local, ends, rows))
-        self._next_node = nodes.stop
+        local = [*self._path[start:stop], *self._node_slots.values()]
+        positions = [*range(start, stop), *map(self._position, self._node_slots)]
+        batch.positions += positions[-rows:]
+        batch.spans.append(Span(self._path[:start], local, positions, ends, rows))
+
+        self._taps.ask(batch, range(start, stop + (0 in nodes)), first_row)
+        if self._states:
+            self._states.forget([*self._path[stored:], *(self._node_slots[n] for n in nodes)])
+            self._link(self._states, range(start, stop), nodes)
+            self._states.note_parting(parting)
+            if start < self.query.shared <= stop:
+                self._states.note_parting(self._path[: self.query.shared])
+        self._laid, self._done, self._next_node = stop, stop, nodes.stop
         self.reading.computed_tokens += rows
 
-    def absorb(self, results: list[RowResult]) -> None:
-        """Take this query's share of a pass's results."""
+    def _position(self, node: int) -> int:
+        return len(self._stem) + self.query.trie.depths[node]
+
+    def _ask(self, batch: Pass, node: int) -> None:
+        """Read the row that is about to be added."""
+        ids = self.query.wanted(node)
+        self._awaited.append((node, len(batch.reads), ids))
+        batch.reads.append(RowRead(len(batch.tokens), ids, 0 if node else self.query.top_k))
+
+    def _link(self, states: StateStore, chunk: range, nodes: range) -> None:
+        """Tell the recurrent layers which row continues which."""
+
+        def before(position: int) -> int | None:
+            return self._path[position - 1] if position else None
+
+        states.begin_span([] if nodes.start else self._path[: chunk.start])
+        for position in chunk:
+            states.add_row(self._path[position], before(position), position, shared=True)
+        for node in nodes:
+            above = self.query.trie.parents[node]
+            parent = self._node_slots[above] if node else before(len(self._stem))
+            states.add_row(self._node_slots[node], parent, self._position(node), shared=False)
+
+    def absorb(self, result: PassResult) -> None:
+        """Take this query's share of a pass's result."""
+        reading, trie = self.reading, self.query.trie
         for node, index, ids in self._awaited:
-            result = results[index]
-            self.reading.logprobs[node] = dict(zip(ids, result.logprobs, strict=True))
-            self.reading.best[node] = result.best
-            self.saw_nan |= math.isnan(result.best[1])
+            row = result.reads[index]
+            reading.logprobs[node] = dict(zip(ids, row.logprobs, strict=True))
+            reading.best[node] = row.best
+            self.saw_nan |= math.isnan(row.best[1])
             if node == 0:
-                self.reading.top = result.top
+                reading.top = row.top
         self._awaited.clear()
+        self.saw_nan |= not self._taps.absorb(result.taps)
+        if self.finished or self.saw_nan:
+            reading.tapped = self._taps.values()
+        if self.finished:
+            reading.cached_tokens = len(self._stem) + len(trie) - reading.computed_tokens
         # Depth first, only the ancestors of the next node are ever attended to again.
-        trie = self.query.trie
         passed = [node for node in self._node_slots if trie.ends[node] <= self._next_node]
         self._store.free([self._node_slots.pop(node) for node in passed])
 

@@ -1,4 +1,4 @@
-"""What the service and the worker exchange for one pass."""
+"""What the service and the worker exchange."""
 
 from msgspec import Struct
 
@@ -6,15 +6,32 @@ from msgspec import Struct
 class Span(Struct, array_like=True):
     """Consecutive rows of a pass that belong to one query, and what they attend to.
 
-    Every row sees the store slots in `prefix`. `local` holds the slots of a depth-first stretch
-    of the tree, of which the last `rows` are this span's own. Entry `j` of it is seen by the
-    entries from `j` up to, but not including, `ends[j]`: itself and its descendants.
+    Every row sees the store slots in `prefix`, whose positions count from 0. `local` holds the
+    slots of a depth-first stretch of the tree, of which the last `rows` are this span's own. Entry
+    `j` of it is at `positions[j]`, and is seen by the entries from `j` up to, but not including,
+    `ends[j]`: itself and its descendants.
     """
 
     prefix: list[int]
     local: list[int]
+    positions: list[int]
     ends: list[int]
     rows: int
+
+
+class Lineage(Struct, array_like=True):
+    """What a recurrent layer runs over: the pass's rows in order, with replayed lines among them.
+
+    Each of these entries continues an earlier one, its parent. A parent of -1 is outside the pass:
+    the stored state named in `resumes`, or else the start of the text.
+    """
+
+    parents: list[int] = []
+    starts: list[int] = []  # The first entry of each span.
+    replays: dict[int, int] = {}  # entry -> the journal line that holds its inputs
+    resumes: dict[int, int] = {}  # entry -> state
+    saves: dict[int, int] = {}  # state -> the entry after which to store it, when the pass ends
+    records: dict[int, int] = {}  # journal line -> the entry to store there, when the pass ends
 
 
 class RowRead(Struct, array_like=True):
@@ -23,14 +40,51 @@ class RowRead(Struct, array_like=True):
     top_k: int
 
 
+class RowTap(Struct, array_like=True):
+    layer: int
+    start: int
+    stop: int
+    weights: int | None  # An index into the pass's `weights`.
+    summed: bool
+
+
 class Pass(Struct, array_like=True):
     tokens: list[int] = []
     positions: list[int] = []
     spans: list[Span] = []
     reads: list[RowRead] = []
+    taps: list[RowTap] = []
+    weights: list[bytes] = []
+    depth: int | None = None  # The layers to run; None for all.
+    lineage: Lineage | None = None  # For a model with recurrent layers.
 
 
 class RowResult(Struct, array_like=True):
     logprobs: list[float]
     best: tuple[int, float]
     top: list[tuple[int, float]]
+
+
+class PassResult(Struct, array_like=True):
+    reads: list[RowResult]
+    taps: list[bytes] = []  # float32
+
+
+class Stores(Struct, frozen=True):
+    """How much the worker's stores hold, or what one of each thing costs in bytes."""
+
+    slots: int  # Tokens' keys and values.
+    states: int = 0  # States of all the recurrent layers.
+    lines: int = 0  # Tokens' inputs to all the recurrent layers: the journal.
+
+
+SIGHT_CONVOLUTION = 4  # The width of the convolution in a pass that only reports what rows see.
+
+
+class Opened(Struct):
+    """The worker's report that it can run passes."""
+
+    stores: Stores
+    kinds: dict[str, int]  # How many layers of each kind, in words.
+    windows: list[int | None]  # Each distinct attention window; None is full attention.
+    layers: int  # Those whose hidden states can be read; 0 if they were not found.

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.layout import Layout, slots_needed
-from scorer.engine.tree.messages import Pass, RowResult
+from scorer.engine.tree.layout import Layout, scope_of, slots_needed
+from scorer.engine.tree.messages import Pass, PassResult, Stores
+from scorer.engine.tree.states import StateStore
 from scorer.engine.tree.store import PrefixStore
 from scorer.trace import current_trace
 
-RunPass = Callable[[Pass], Awaitable[list[RowResult]]]
+RunPass = Callable[[Pass], Awaitable[PassResult]]
 
 
 @dataclass(eq=False)
@@ -33,12 +34,13 @@ class _Ticket:
 
 
 class TreeScheduler:
-    def __init__(self, run_pass: RunPass, capacity: int, pass_tokens: int) -> None:
+    def __init__(self, run_pass: RunPass, stores: Stores, pass_tokens: int) -> None:
         self._run_pass = run_pass
         self._pass_tokens = pass_tokens
-        self.store = PrefixStore(capacity)
+        self._stores = stores
+        self._empty_stores()
         # Short queries have a lane of their own, so that long ones cannot keep them out.
-        held_between_passes = capacity - pass_tokens
+        held_between_passes = stores.slots - pass_tokens
         self._short = _Lane(held_between_passes // 3)
         self._long = _Lane(held_between_passes - self._short.room)
         self._short_limit = min(pass_tokens, self._short.room)
@@ -46,8 +48,17 @@ class TreeScheduler:
         self._running: dict[_Ticket, Layout] = {}
         self._pump: asyncio.Task[None] | None = None
 
+    def _empty_stores(self) -> None:
+        self.store = PrefixStore(self._stores.slots)
+        self._states = StateStore(self._stores) if self._stores.states else None
+
     def fits(self, query: Query) -> bool:
+        if self._states and query.trie.most_open_parents() > self._stores.states:
+            return False  # Between two passes, each such branch point needs its state kept.
         return slots_needed(query) <= self.max_slots
+
+    def stored_length(self, query: Query) -> int:
+        return self.store.known_length(query.context, scope_of(query))
 
     async def read(self, query: Query) -> Reading:
         slots = slots_needed(query)
@@ -85,7 +96,7 @@ class TreeScheduler:
                 ticket = lane.waiting.popleft()
                 if not ticket.result.done():
                     lane.room -= ticket.slots
-                    self._running[ticket] = Layout(ticket.query, self.store)
+                    self._running[ticket] = Layout(ticket.query, self.store, self._states)
         return bool(self._running)
 
     def _pack(self) -> tuple[Pass, list[_Ticket]]:
@@ -113,20 +124,30 @@ class TreeScheduler:
             # Filling the pass up would only delay the queries that finish in it.
             self._running[oldest].catch_up()
             pack(oldest, share if packed else self._pass_tokens)
+        depths = [ticket.query.depth for ticket in packed]
+        batch.depth = None if None in depths else max(filter(None, depths))
+        if self._states:
+            for layout in (self._running[t] for t in self._running if t not in packed):
+                layout.catch_up()  # A query that waits shows where it parts from those packed.
+                self._states.note_parting(layout.stored_by_others())
+            # Only the oldest query is ever left unfinished.
+            batch.lineage = self._states.end_pass(self._running[oldest].open_slots())
         return batch, packed
 
-    def _deliver(self, tickets: list[_Ticket], results: list[RowResult]) -> None:
+    def _deliver(self, tickets: list[_Ticket], result: PassResult) -> None:
         spoilt = False
         for ticket in tickets:
             layout = self._running[ticket]
-            layout.absorb(results)
+            layout.absorb(result)
             spoilt |= layout.saw_nan
             if (layout.finished or layout.saw_nan) and not ticket.result.done():
                 ticket.result.set_result(layout.reading)
         if spoilt:
             # A NaN passes through a mask, into earlier tokens that other queries would reuse.
-            self.store = PrefixStore(self.store.capacity)
-            self._running = {ticket: Layout(ticket.query, self.store) for ticket in self._running}
+            self._empty_stores()
+            self._running = {
+                ticket: Layout(ticket.query, self.store, self._states) for ticket in self._running
+            }
 
     def _fail_running(self, error: Exception) -> None:
         for ticket in self._running:
@@ -136,4 +157,4 @@ class TreeScheduler:
                 ticket.result.set_exception(error)
         self._running.clear()
         # The failed pass may have left any of its slots unwritten.
-        self.store = PrefixStore(self.store.capacity)
+        self._empty_stores()

@@ -1,21 +1,21 @@
 """Book-keeping for the worker's store of keys and values: one slot a token."""
 
 from collections import OrderedDict
-
-_ROOT = -1
+from collections.abc import Hashable
 
 
 class PrefixStore:
     """Hands out slots, and remembers contexts token by token until their slots are needed.
 
     A path is the list of slots of a context's first tokens. Its holder must `release` it.
+    Contexts share slots only within one `scope`, which stands in for a first token's parent.
     """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._free = list(range(capacity - 1, -1, -1))
-        self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
-        self._keys: dict[int, tuple[int, int]] = {}
+        self._slots: dict[tuple[Hashable, int], int] = {}  # (parent's slot, token) -> slot
+        self._keys: dict[int, tuple[Hashable, int]] = {}
         self._holders = [0] * capacity
         # Oldest first. Paths are released from their end, so a token goes before its parent.
         self._idle: OrderedDict[int, None] = OrderedDict()
@@ -31,32 +31,28 @@ class PrefixStore:
     def free(self, slots: list[int]) -> None:
         self._free += slots
 
-    def known_length(self, tokens: list[int]) -> int:
-        slot: int | None = _ROOT
+    def known_length(self, tokens: list[int], scope: Hashable) -> int:
+        slot = scope
         for length, token in enumerate(tokens):
-            if slot is None or (slot := self._slots.get((slot, token))) is None:
+            if (slot := self._slots.get((slot, token))) is None:
                 return length
         return len(tokens)
 
-    def follow(self, path: list[int], tokens: list[int]) -> int:
-        """Lengthen `path` along `tokens` as far as they are stored. Returns by how much."""
-        start = len(path)
-        slot = path[-1] if path else _ROOT
-        for index in range(start, len(tokens)):
-            found = self._slots.get((slot, tokens[index]))
-            if found is None:
-                break
-            slot = found
+    def follow(self, path: list[int], tokens: list[int], scope: Hashable) -> None:
+        """Lengthen `path` along `tokens` as far as they are stored."""
+        for index in range(len(path), len(tokens)):
+            slot = self._slots.get((path[-1] if path else scope, tokens[index]))
+            if slot is None:
+                return
             self._holders[slot] += 1
             self._idle.pop(slot, None)
             path.append(slot)
-        return len(path) - start
 
-    def extend(self, path: list[int], tokens: list[int]) -> None:
+    def extend(self, path: list[int], tokens: list[int], scope: Hashable) -> None:
         """Give slots to new tokens after `path`. The next pass must compute them."""
         for token in tokens:
             slot = self.take()
-            key = self._keys[slot] = (path[-1] if path else _ROOT, token)
+            key = self._keys[slot] = (path[-1] if path else scope, token)
             self._slots[key] = slot
             self._holders[slot] = 1
             path.append(slot)

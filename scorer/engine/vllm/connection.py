@@ -1,9 +1,10 @@
-"""The link to vLLM's engine process: its two kinds of call, and noticing its death."""
+"""The link to vLLM's engine process: its two kinds of call, and noticing a stall or its death."""
 
 import asyncio
 import itertools
+import time
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
 from vllm.exceptions import VLLMClientError
@@ -13,22 +14,47 @@ from scorer.engine.vllm.recent import RecentPrompts
 from scorer.errors import InvalidRequest, Unavailable
 
 _HEALTH_INTERVAL = 0.1
+_PING_INTERVAL = 1.0
+_CALL_FAILED = "Call to collective_rpc method failed: "
+
+
+class WorkerFailed(Exception):
+    """A method of the worker raised an error, and the engine lives on."""
 
 
 class Connection:
-    def __init__(self, llm: Any) -> None:
+    def __init__(self, llm: Any, stall_seconds: float) -> None:
         self.llm = llm
+        self.dtype = str(llm.vllm_config.model_config.dtype).removeprefix("torch.")
         self.recent = RecentPrompts()
         self._request_ids = itertools.count()
         self._death = asyncio.create_task(self._watch())
+        self._stall_seconds = stall_seconds
+        self._pinged: float | None = None  # When the ping that is still unanswered was sent.
+        self._pings = asyncio.create_task(self._ping())
 
     @property
     def alive(self) -> bool:
         return not self.llm.errored
 
-    def check_alive(self) -> None:
+    def check_health(self) -> None:
         if not self.alive:
             raise _engine_dead()
+        if self._pinged and (waited := time.monotonic() - self._pinged) > self._stall_seconds:
+            raise Unavailable(
+                f"The model's engine has finished no pass for {waited:.0f} s; the limit is "
+                f"{self._stall_seconds:g} (--stall-timeout).",
+                code="engine_stalled",
+            )
+
+    async def _ping(self) -> None:
+        """The worker answers between two passes, so this notices a stall even with no traffic."""
+        with suppress(Unavailable):
+            while True:
+                self._pinged = time.monotonic()
+                await self.call_worker("answer_ping")
+                self._pinged = None
+                await asyncio.sleep(_PING_INTERVAL)
 
     async def _watch(self) -> None:
         while self.alive:
@@ -38,12 +64,13 @@ class Connection:
         await asyncio.shield(self._death)
 
     async def generate(
-        self, prompt: list[int], params: Any, **options: Any
+        self, prompt: list[int], params: Any, cache_salt: str, **options: Any
     ) -> AsyncGenerator[Any, None]:
         """vLLM's outputs for one request. Closing the generator aborts the request."""
         request_id = str(next(self._request_ids))
         with self._translated_errors():
-            stream = self.llm.generate(tokens_input(prompt), params, request_id, **options)
+            tokens = tokens_input(prompt, cache_salt=cache_salt or None)
+            stream = self.llm.generate(tokens, params, request_id, **options)
             async with aclosing(stream):
                 async for output in stream:
                     yield output
@@ -56,8 +83,11 @@ class Connection:
             await asyncio.wait((call, self._death), return_when=asyncio.FIRST_COMPLETED)
             if not call.done():
                 raise _engine_dead()
-            with self._translated_errors():
+            if (error := call.exception()) is None:
                 return call.result()[0]
+            if not self.alive:
+                raise _engine_dead()
+            raise WorkerFailed(str(error).removeprefix(_CALL_FAILED)) from error
         finally:
             call.cancel()
 
@@ -73,6 +103,7 @@ class Connection:
             raise
 
     def close(self) -> None:
+        self._pings.cancel()
         self._death.cancel()
         self.llm.shutdown()
 

@@ -1,16 +1,29 @@
 """One loaded model, two ways to read it, and the choice between them."""
 
+import logging
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from scorer.engine.interface import ModelInfo, Query, Reading, Sampling, Step, ToolSyntax
+from scorer.engine.interface import (
+    HiddenShape,
+    ModelInfo,
+    Query,
+    Reading,
+    Sampling,
+    Step,
+    ToolSyntax,
+)
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.vllm import generation, parsers
-from scorer.engine.vllm.connection import Connection
+from scorer.engine.vllm.connection import Connection, WorkerFailed
 from scorer.engine.vllm.grammar import GrammarTrial
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.portable import PortablePath
+from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused
+from scorer.errors import TooLong, Unavailable
 from scorer.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class VllmEngine:
@@ -18,33 +31,62 @@ class VllmEngine:
         self,
         connection: Connection,
         portable: PortablePath,
-        tree: TreeScheduler | None,
+        tree: TreePass | TreePassRefused,
         tool_parser: str | None,
-        log: VllmLog,
+        vllm_log: VllmLog,
     ) -> None:
         config = connection.llm.vllm_config
+        model, hidden = config.model_config, None
+        if isinstance(tree, TreePass) and tree.opened.layers:
+            longest = min(tree.scheduler.max_slots, model.max_model_len)
+            hidden = HiddenShape(tree.opened.layers, model.get_hidden_size(), longest)
         self.info = ModelInfo(
-            config.model_config.served_model_name,
-            config.model_config.max_model_len,
-            config.model_config.get_vocab_size(),
-            parsers.thought_markers(connection.llm),
+            model.served_model_name,
+            model.max_model_len,
+            model.get_vocab_size(),
+            precision=" ".join(filter(None, (connection.dtype, model.quantization))),
+            hidden=hidden,
+            thought_markers=parsers.thought_markers(connection.llm),
         )
         self._hf_tokenizer = connection.llm.get_tokenizer()
         self.tokenizer = Tokenizer(self._hf_tokenizer)
-        self._connection = connection
+        self.connection = connection
         self._on_cpu = config.device_config.device_type == "cpu"
-        self._portable = portable
-        self._tree = tree
-        self._log = log
+        self.portable = portable
+        self.tree = tree.scheduler if isinstance(tree, TreePass) else None
+        self.probe_failed = isinstance(tree, TreePassRefused) and tree.faulty
+        self.path_taken = (
+            f"the tree pass, {tree}" if self.tree else f"the portable path. No tree pass: {tree}"
+        )
+        self._log = vllm_log
         self._grammar_trial = GrammarTrial(self._hf_tokenizer, self.info.vocab_size)
         self._tool_parser = tool_parser or parsers.tool_parser_for(self.tokenizer)
         if tool_parser:  # One that does not suit the model fails now, not in a request.
             parsers.tool_parser_class(tool_parser)(self._hf_tokenizer)
 
     async def read(self, query: Query) -> Reading:
-        if self._tree and self._tree_is_cheaper(self._tree, query):
-            return await self._tree.read(query)
-        return await self._portable.read(query)
+        if query.taps:
+            return await self._read_hidden(query)
+        if self.tree and self._tree_is_cheaper(self.tree, query):
+            try:
+                return await self.tree.read(query)
+            except WorkerFailed as failure:  # As a rule, it has run out of memory.
+                log.warning("A tree pass failed, so the portable path answers: %s", failure)
+        return await self.portable.read(query)
+
+    async def _read_hidden(self, query: Query) -> Reading:
+        """Only the tree pass can, so there is nothing to fall back on."""
+        assert self.tree is not None
+        if not self.tree.fits(query):
+            limit = f"{self.tree.max_slots:,} (--tree-cache-tokens)"
+            raise TooLong("input", f"has more tokens than hidden states can be read for: {limit}.")
+        try:
+            return await self.tree.read(query)
+        except WorkerFailed as failure:
+            log.warning("A tree pass failed: %s", failure)
+            raise Unavailable(
+                "The model's pass failed. Retry shortly.", code="pass_failed"
+            ) from None
 
     def _tree_is_cheaper(self, tree: TreeScheduler, query: Query) -> bool:
         if not tree.fits(query):
@@ -53,11 +95,11 @@ class VllmEngine:
             return True  # vLLM would compute a part of the context again for every node.
         if not self._on_cpu:
             return False  # One read either way, and only vLLM's has CUDA graphs.
-        cached = self._portable.probably_cached(query.context)
-        return not cached or tree.store.known_length(query.context) >= cached
+        cached = self.portable.probably_cached(query)
+        return not cached or tree.stored_length(query) >= cached
 
     def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        return generation.generate(self._connection, prompt, sampling)
+        return generation.generate(self.connection, prompt, sampling)
 
     async def grammar_objection(self, grammar: str) -> str | None:
         return await self._grammar_trial.objection(grammar)
@@ -71,13 +113,13 @@ class VllmEngine:
         return parsers.ToolParser(parsers.PLAIN_TOOL_PARSER, self._hf_tokenizer, tools)
 
     def check_health(self) -> None:
-        self._connection.check_alive()
+        self.connection.check_health()
 
     async def stopped(self) -> str:
-        await self._connection.died()
+        await self.connection.died()
         return (
             self._log.first_error() or "It left no message; the system may have run out of memory."
         )
 
     async def close(self) -> None:
-        self._connection.close()
+        self.connection.close()

@@ -20,11 +20,13 @@ async def generate(
         read = await _read_prompt(connection, prompt, sampling) if sampling.prompt_logprobs else []
         yield Step([], "length", read)
         return
-    connection.recent.add(prompt)
+    connection.recent.add(prompt, sampling.cache_salt)
     top, generated = sampling.top_logprobs or 0, 0
     cached: int | None = None
     # The grammar allows for thinking itself, so vLLM need not wait for that to end.
-    outputs = connection.generate(prompt, _params(sampling), reasoning_ended=True)
+    outputs = connection.generate(
+        prompt, _params(sampling), sampling.cache_salt, reasoning_ended=True
+    )
     try:
         async with aclosing(outputs):
             async for output in outputs:
@@ -55,6 +57,7 @@ async def _read_prompt(
         logit_bias={prompt[-1]: 1e9},
         top_logprobs=sampling.top_logprobs,
         prompt_logprobs=True,
+        cache_salt=sampling.cache_salt,
     )
     steps = [step async for step in generate(connection, prompt[:-1], forced)]
     return [token for step in steps for token in (*step.prompt, *step.tokens)]
@@ -73,6 +76,7 @@ def _params(sampling: Sampling) -> Any:
         repetition_penalty=sampling.repetition_penalty,
         logit_bias=dict(sampling.logit_bias) or None,
         stop_token_ids=list(sampling.stop_token_ids),
+        allowed_token_ids=list(sampling.allowed_token_ids) or None,
         ignore_eos=sampling.ignore_eos,
         seed=None if sampling.seed is None else sampling.seed % 2**63,  # To vLLM, -1 is no seed.
         logprobs=sampling.top_logprobs,

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from scorer.engine.interface import Query
-from scorer.engine.trie import Trie
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.parsers import tool_parser_class
 from scorer.errors import ScorerError
@@ -20,6 +18,7 @@ from scorer.settings import Settings
 if TYPE_CHECKING:
     from scorer.engine.vllm.connection import Connection
     from scorer.engine.vllm.engine import VllmEngine
+    from scorer.engine.vllm.portable import PortablePath
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +58,7 @@ def _set_environment(settings: Settings) -> None:
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "VLLM_LOGGING_LEVEL": "INFO" if settings.verbose else "ERROR",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would need nvcc, and scoring does not sample.
         "TOKENIZERS_PARALLELISM": "false",  # Its threads would fight the model for the cores.
         # oneDNN keeps 300 KiB of CPU code for each layer shape and pass size. At its default of
         # 1,024 of those, memory creeps up for many minutes. Making a pass's anew takes 4 ms.
@@ -78,8 +78,7 @@ def _start(settings: Settings) -> "Connection":
 
     if settings.tool_call_parser:
         tool_parser_class(settings.tool_call_parser)  # A wrong name fails before the model loads.
-    fallback = machine.default_model()
-    model = settings.model or fallback
+    model = machine.default_model(settings)
     with _step(f"Reading the configuration of {model}"):
         _check_model_exists(model)
         args = machine.engine_arguments(model, settings)
@@ -89,9 +88,8 @@ def _start(settings: Settings) -> "Connection":
         f"Loading the weights on the {config.device_config.device_type.upper()} in {dtype}, for "
         f"{config.model_config.max_model_len:,} tokens of context (the first start downloads them)"
     ):
-        return Connection(
-            AsyncLLM.from_vllm_config(config, disable_log_stats=args.disable_log_stats)
-        )
+        llm = AsyncLLM.from_vllm_config(config, disable_log_stats=args.disable_log_stats)
+        return Connection(llm, min(settings.stall_timeout, settings.request_timeout))
 
 
 def _check_model_exists(model: str) -> None:
@@ -112,31 +110,46 @@ def _check_model_exists(model: str) -> None:
 
 async def _prepare(connection: "Connection", settings: Settings, vllm_log: VllmLog) -> "VllmEngine":
     from scorer.engine.vllm.engine import VllmEngine
+    from scorer.engine.vllm.sampler_probe import probe_sampler
+    from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused, open_tree_pass
+
+    portable = _portable_path(connection, await connection.call_worker("prepare_for_scoring"))
+    await probe_sampler(connection)
+    tree: TreePass | TreePassRefused
+    try:
+        tree = await open_tree_pass(connection, portable, settings)
+    except TreePassRefused as refusal:
+        tree = refusal
+    engine = VllmEngine(connection, portable, tree, settings.tool_call_parser, vllm_log)
+    log.info("Scoring by %s", engine.path_taken)
+    return engine
+
+
+def _portable_path(connection: "Connection", cache_groups: int) -> "PortablePath":
     from scorer.engine.vllm.portable import PortablePath
-    from scorer.engine.vllm.tree_setup import TreePassRefused, open_tree_pass
+    from scorer.engine.vllm.portable_hybrid import HybridPortablePath
 
     config = connection.llm.vllm_config
-    cache = config.cache_config
-    cache_unit = (
-        (cache.prefix_match_unit or cache.block_size) if cache.enable_prefix_caching else None
-    )
-    pass_tokens = config.scheduler_config.max_num_batched_tokens
-    await connection.call_worker("prepare_for_scoring")
-    portable = PortablePath(connection, cache_unit, pass_tokens)
-    await portable.read(Query([0], Trie([(1,)]), top_k=1))
-    try:
-        tree = await open_tree_pass(connection, portable, settings, pass_tokens)
-        log.info("Scoring by the tree pass, for up to %s tokens a request", f"{tree.max_slots:,}")
-    except TreePassRefused as reason:
-        tree = None
-        log.info("Scoring by the portable path. No tree pass: %s", reason)
-    return VllmEngine(connection, portable, tree, settings.tool_call_parser, vllm_log)
+    cache, pass_tokens = config.cache_config, config.scheduler_config.max_num_batched_tokens
+    unit = (cache.prefix_match_unit or cache.block_size) if cache.enable_prefix_caching else None
+    if unit == 1:
+        return HybridPortablePath(
+            connection, pass_tokens, cache.num_gpu_blocks, cache.block_size, cache_groups
+        )
+    return PortablePath(connection, unit, pass_tokens)
 
 
 def _explain(cause: str) -> ScorerError:
     remedy = "Run again with --verbose for vLLM's log."
-    if "memory" in cause.lower():
+    if "max_num_seqs" in cause:
+        remedy = "Give a lower --max-num-seqs."
+    elif "memory" in cause.lower():
         remedy = "Free some memory, or try a smaller --model or a lower --max-model-len."
+    elif "nvcc" in cause or "ninja" in cause:
+        remedy = (
+            "A kernel needs CUDA's compiler. Install the CUDA toolkit and ninja, or avoid it with "
+            "--attention-backend TRITON_ATTN --moe-backend triton."
+        )
     elif "NUMA nodes" in cause:
         remedy = "Give each worker its cores, as in VLLM_CPU_OMP_THREADS_BIND='0-3|4-7'."
     return ScorerError(f"The model did not start. {' '.join(cause.split())[:600]}\n{remedy}")

@@ -7,29 +7,32 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_info
-from vllm.utils.import_utils import import_pynvml
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
+from scorer.engine.vllm import card, nvidia
 from scorer.errors import ScorerError
 from scorer.settings import Settings
 
-GPU_MODEL = "Qwen/Qwen3.5-4B"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _LONGEST_DEFAULT_CONTEXT = 32768
 _GIB = 2**30
+_ASSUMED_CARD = (23 * _GIB, 24 * _GIB)  # Free and total, for a device that does not say.
 
 
-def default_model() -> str:
+def default_model(settings: Settings) -> str:
+    """Also checks that vLLM can start here, before anything is downloaded."""
     if not current_platform.device_type:
         raise ScorerError(
             "The installed vLLM is built for a GPU and finds none. Check `nvidia-smi`, or "
             "install the CPU build: `make install ENGINE=cpu`."
         )
-    return CPU_MODEL if current_platform.is_cpu() else GPU_MODEL
-
-
-def pass_tokens(settings: Settings) -> int:
-    return settings.pass_tokens or (512 if current_platform.is_cpu() else 2048)
+    if current_platform.is_cuda():
+        nvidia.check_machine()
+    if settings.model or current_platform.is_cpu():
+        return settings.model or CPU_MODEL
+    if current_platform.is_cuda() and (memory := nvidia.card_memory(1)):
+        return card.model_for_card(memory[0], settings.max_model_len or _LONGEST_DEFAULT_CONTEXT)
+    return next(iter(card.DEFAULT_MODELS))
 
 
 def engine_arguments(model: str, settings: Settings) -> Any:
@@ -46,8 +49,6 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     default("served_model_name", [model])
     default("language_model_only", True)
     default("enable_prefix_caching", True)
-    default("max_num_batched_tokens", pass_tokens(settings))
-    default("max_num_seqs", min(args.max_num_batched_tokens, 256))
     args.dtype = settings.dtype or "auto"
     args.max_model_len = settings.max_model_len
     shape = args.create_model_config()
@@ -57,28 +58,64 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     if shape.is_hybrid and args.enable_prefix_caching:
         default("prefix_match_unit", 1)
 
+    if shape.is_hybrid and args.dtype in ("float32", "float"):
+        raise ScorerError("vLLM cannot run a hybrid model in float32. Leave out --dtype.")
+    pass_tokens = args.max_num_batched_tokens or settings.pass_tokens
+    for name, value in (_for_cpu if current_platform.is_cpu() else _for_gpu)(
+        args, shape, settings, pass_tokens
+    ).items():
+        default(name, value)
     if current_platform.is_cpu():
-        # Hybrid layers have no float32 kernels on a CPU. Elsewhere float32 is the exact choice.
-        args.dtype = settings.dtype or (
-            "bfloat16" if shape.is_hybrid or shape.quantization else "float32"
-        )
-        if shape.is_hybrid and args.dtype in ("float32", "float"):
-            raise ScorerError(
-                "vLLM cannot run a hybrid model in float32 on a CPU. Leave out --dtype."
-            )
         default("enforce_eager", "compilation_config" not in given)
-        default("kv_cache_memory_bytes", _cpu_cache_bytes(shape, args))
-        if not shape.is_hybrid:
-            default("block_size", 32)
-        if args.tensor_parallel_size * args.pipeline_parallel_size * args.data_parallel_size == 1:
-            # By name, vLLM would swap it for one with a further process, which spins on a core.
-            default("distributed_executor_backend", UniProcExecutor)
-        os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
-    elif current_platform.is_cuda():
-        default("gpu_memory_utilization", _gpu_share())
     if not shape.quantization and isinstance(args.hf_overrides, dict):
         args.hf_overrides = {"head_dtype": "float32", **args.hf_overrides}  # No false ties.
     return args
+
+
+def _workers(args: Any) -> int:
+    return int(args.tensor_parallel_size * args.pipeline_parallel_size * args.data_parallel_size)
+
+
+def _for_cpu(args: Any, shape: Any, settings: Settings, pass_tokens: int | None) -> dict[str, Any]:
+    # These have no float32 kernels on a CPU. Elsewhere float32 is the exact choice.
+    needs_bfloat16 = shape.is_hybrid or shape.quantization
+    args.dtype = settings.dtype or ("bfloat16" if needs_bfloat16 else "float32")
+    os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
+    defaults = {
+        "max_num_batched_tokens": pass_tokens or 512,
+        "max_num_seqs": min(pass_tokens or 512, 256),
+        "kv_cache_memory_bytes": _cpu_cache_bytes(shape, args),
+    }
+    if not shape.is_hybrid:
+        defaults["block_size"] = 32
+    if _workers(args) == 1:
+        # By name, vLLM would swap it for one with a further process, which spins on a core.
+        defaults["distributed_executor_backend"] = UniProcExecutor
+    return defaults
+
+
+def _for_gpu(args: Any, shape: Any, settings: Settings, pass_tokens: int | None) -> dict[str, Any]:
+    if args.dtype in ("float32", "float"):  # Or kernels would round it to TF32's 10 bits.
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+        os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
+    memory = nvidia.card_memory(_workers(args)) if current_platform.is_cuda() else None
+    free, total = memory or _ASSUMED_CARD
+    plan = card.plan_card(
+        free,
+        (memory and card.DEFAULT_MODELS.get(args.model))
+        or card.Shape(shape.get_vocab_size(), shape.is_hybrid),
+        pass_tokens,
+        tree_pass=_workers(args) == 1 and not settings.no_tree_pass,
+    )
+    defaults: dict[str, Any] = {
+        "max_num_batched_tokens": plan.pass_tokens,
+        "max_num_seqs": plan.max_num_seqs,
+        "gpu_memory_utilization": max(round(plan.vllm_bytes / total, 3), 0.01),
+    }
+    if current_platform.is_cuda():
+        # FlashInfer compiles its kernels with nvcc at start-up, and a driver alone has none.
+        defaults["gdn_prefill_backend"] = "triton"
+    return defaults
 
 
 def _parse(flags: tuple[str, ...]) -> tuple[Any, set[str]]:
@@ -144,17 +181,3 @@ def engine_config(args: Any) -> Any:
         # Forking, as it does on a GPU, spares the engine from importing vLLM all over again.
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
     return config
-
-
-def _gpu_share() -> float:
-    """Four fifths of what is free. The rest is for the tree pass and for prompt logprobs."""
-    nvml = import_pynvml()
-    nvml.nvmlInit()
-    try:
-        device = current_platform.device_id_to_physical_device_id(0)
-        memory = nvml.nvmlDeviceGetMemoryInfo(nvml.nvmlDeviceGetHandleByIndex(device))
-        return round(0.8 * float(memory.free) / float(memory.total), 3)
-    except nvml.NVMLError:  # MIG slices and unified memory do not answer.
-        return 0.8
-    finally:
-        nvml.nvmlShutdown()

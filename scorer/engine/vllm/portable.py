@@ -1,7 +1,5 @@
 """The portable path: reads a query through vLLM's scheduler and sampling parameters."""
 
-import asyncio
-from collections import deque
 from contextlib import aclosing
 from typing import Any
 
@@ -16,7 +14,6 @@ from scorer.trace import current_trace
 # vLLM serves first come, first served: a large query must not put thousands of reads ahead of
 # everyone else. It keeps about one pass of tokens there at a time.
 _MAX_READS_AT_ONCE = 128
-_WORTH_SAVING = 16  # Tokens that a saved state must spare to pay for its own request.
 
 
 class PortablePath:
@@ -24,49 +21,25 @@ class PortablePath:
         self._connection = connection
         self._cache_unit = cache_unit
         self._pass_tokens = pass_tokens
-        self._saved: deque[tuple[list[int], asyncio.Event]] = deque(maxlen=64)
 
-    def probably_cached(self, context: list[int]) -> int:
+    def probably_cached(self, query: Query) -> int:
         if self._cache_unit is None:
             return 0
-        shared = min(self._connection.recent.shared(context), len(context) - 1)
+        shared = self._connection.recent.shared(query.context, query.cache_salt)
+        shared = min(shared, len(query.context) - 1)
         return shared - shared % self._cache_unit
 
     async def read(self, query: Query) -> Reading:
         reading = Reading(cached_tokens=len(query.context), path="portable")
-        cached = self.probably_cached(query.context)
-        self._connection.recent.add(query.context)
+        cached = self.probably_cached(query)
+        self._connection.recent.add(query.context, query.cache_salt)
         with current_trace().stage("engine"):
-            saved = []
-            if self._cache_unit == 1:
-                saved = await self._save_state(query.context, query.shared or cached, reading)
-                cached = max(cached, query.shared)
-            for wave in plan_reads(query, self._cache_unit, cached):
-                await self._run_wave(query, wave, reading)
-        if reading.cached_tokens < len(saved):  # vLLM has evicted it.
-            self._forget(saved)
+            await self._run_plan(query, cached, reading)
         return reading
 
-    async def _save_state(self, context: list[int], shared: int, reading: Reading) -> list[int]:
-        """A hybrid model resumes only where an earlier request stopped, so stop one at the end
-        of the prefix that other prompts share. Returns an older saved prefix, if one serves."""
-        usable = [entry for entry in self._saved if context[: len(entry[0])] == entry[0]]
-        prefix, ready = max(usable, key=lambda entry: len(entry[0]), default=([], None))
-        if ready:
-            await ready.wait()
-        if shared < len(prefix) + _WORTH_SAVING or shared >= len(context) - 1:
-            return prefix
-        ready = asyncio.Event()
-        self._saved.append((context[:shared], ready))
-        try:
-            await self._generate(context[: shared + 1], reading)
-        finally:
-            ready.set()
-        return []
-
-    def _forget(self, prefix: list[int]) -> None:
-        for entry in [entry for entry in self._saved if entry[0] == prefix]:
-            self._saved.remove(entry)
+    async def _run_plan(self, query: Query, cached: int, reading: Reading) -> None:
+        for wave in plan_reads(query, self._cache_unit, cached):
+            await self._run_wave(query, wave, reading)
 
     async def _run_wave(self, query: Query, wave: list[Read], reading: Reading) -> None:
         cached = self._cache_unit and not wave[-1].whole_path
@@ -79,11 +52,14 @@ class PortablePath:
         lineage = trie.lineage(read.node)
         output = await self._generate(
             query.context + [trie.tokens[node] for node in lineage],
+            query.cache_salt,
             reading,
             logprob_token_ids=read.ids or None,
             logprobs=read.top_k or None,
             prompt_logprobs=1 if read.whole_path else None,
         )
+        if not (read.ids or read.top_k):
+            return  # It was only sent to keep its state in the cache.
         ranked = _record(reading, read.node, output.outputs[0].logprobs[0])
         if read.top_k:
             reading.top = ranked[: read.top_k]
@@ -93,10 +69,10 @@ class PortablePath:
             ):
                 _record(reading, trie.parents[node], position)
 
-    async def _generate(self, prompt: list[int], reading: Reading, **wanted: Any) -> Any:
+    async def _generate(self, prompt: list[int], salt: str, reading: Reading, **wanted: Any) -> Any:
         # vLLM insists on one output token. Greedy, it tells us the model's first choice.
         params = SamplingParams(max_tokens=1, temperature=0, detokenize=False, **wanted)
-        async with aclosing(self._connection.generate(prompt, params)) as outputs:
+        async with aclosing(self._connection.generate(prompt, params, salt)) as outputs:
             output = [output async for output in outputs][-1]
         cached = output.num_cached_tokens or 0
         if not reading.computed_tokens:  # Later reads hit what this query itself computed.

@@ -1,85 +1,99 @@
 """Decides at start-up whether the tree pass may serve this model, and opens it."""
 
-import logging
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from scorer.engine.interface import Query
-from scorer.engine.tree.messages import Pass, RowResult
-from scorer.engine.tree.scheduler import TreeScheduler
-from scorer.engine.trie import Trie
+from scorer.engine.tree.messages import SIGHT_CONVOLUTION, Opened, Pass, PassResult
+from scorer.engine.tree.probe import ProbeFailed, check_logprobs, check_masks
+from scorer.engine.tree.scheduler import RunPass, TreeScheduler
+from scorer.engine.vllm.card import reserved_bytes
 from scorer.engine.vllm.connection import Connection
 from scorer.engine.vllm.portable import PortablePath
 from scorer.settings import Settings
 
-log = logging.getLogger(__name__)
-
-# Each has a test against transformers. Their attention is plain: no ALiBi, soft cap or sinks.
-TESTED_ARCHITECTURES = ("LlamaForCausalLM", "GPT2LMHeadModel", "Qwen3ForCausalLM")
-_PROBE_TOLERANCE = {"torch.float32": 1e-3, "torch.float16": 0.05, "torch.bfloat16": 0.4}
-_RESULTS = msgspec.msgpack.Decoder(list[RowResult])
+_RESULT = msgspec.msgpack.Decoder(PassResult)
 
 
 class TreePassRefused(Exception):
-    """Says why the portable path must serve alone."""
+    """Says why the portable path must serve alone. If `faulty`, the two paths disagreed."""
+
+    def __init__(self, reason: str, faulty: bool = False) -> None:
+        super().__init__(reason)
+        self.faulty = faulty
+
+
+@dataclass(frozen=True)
+class TreePass:
+    scheduler: TreeScheduler
+    opened: Opened
+
+    def __str__(self) -> str:
+        kinds = ", ".join(f"{count} of {kind}" for kind, count in self.opened.kinds.items())
+        return f"for up to {self.scheduler.max_slots:,} tokens a request. Layers: {kinds}"
 
 
 async def open_tree_pass(
-    connection: Connection, portable: PortablePath, settings: Settings, pass_tokens: int
-) -> TreeScheduler:
+    connection: Connection, portable: PortablePath, settings: Settings
+) -> TreePass:
     config = connection.llm.vllm_config
     if obstacle := _obstacle(config, settings):
         raise TreePassRefused(obstacle)
-
-    async def run_pass(batch: Pass) -> list[RowResult]:
-        return _RESULTS.decode(
-            await connection.call_worker("run_tree_pass", msgspec.msgpack.encode(batch))
-        )
-
-    wanted = settings.tree_cache_tokens or max(
-        2 * config.model_config.max_model_len, 16 * pass_tokens
-    )
+    model, pass_tokens = config.model_config, config.scheduler_config.max_num_batched_tokens
+    wanted = settings.tree_cache_tokens or max(2 * model.max_model_len, 16 * pass_tokens)
+    reserved = reserved_bytes(model.get_vocab_size(), pass_tokens)
     try:
-        capacity = await connection.call_worker("open_tree_pass", wanted)
-        if capacity < 2 * pass_tokens:
-            raise TreePassRefused(f"its cache would hold {capacity} tokens, under two passes")
-        tree = TreeScheduler(run_pass, capacity, pass_tokens)
-        await _probe(tree, portable, config.model_config)
+        reply = await connection.call_worker("open_tree_pass", wanted, reserved)
+        opened = msgspec.msgpack.decode(reply, type=Opened)
+        if (slots := opened.stores.slots) < 2 * pass_tokens:
+            raise TreePassRefused(f"its cache would hold {slots} tokens, under two passes")
+        await _probe(connection, portable, opened)
     except Exception as error:
         await connection.call_worker("close_tree_pass")
-        if isinstance(error, TreePassRefused):
-            raise
-        raise TreePassRefused(f"its probe failed: {error}") from error
-    return tree
+        if isinstance(error, ProbeFailed):
+            raise TreePassRefused(f"its probe failed: {error}", faulty=True) from error
+        raise TreePassRefused(str(error)) from error
+    run_pass = _passes(connection, "run_tree_pass")
+    return TreePass(TreeScheduler(run_pass, opened.stores, pass_tokens), opened)
 
 
 def _obstacle(config: Any, settings: Settings) -> str | None:
-    model = config.model_config
+    """What rules it out whatever the layers are. The worker looks at those."""
     obstacles = {
         "--no-tree-pass is set": settings.no_tree_pass,
-        f"it does not cover {model.architecture}": model.architecture not in TESTED_ARCHITECTURES,
         "the model is spread over several workers": config.parallel_config.world_size_across_dp > 1,
-        "the model has sliding-window layers": model.get_sliding_window(),
-        "the weights are quantised": model.quantization,
         "the KV cache is quantised": config.cache_config.cache_dtype != "auto",
         "LoRA is on": config.lora_config,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-async def _probe(tree: TreeScheduler, portable: PortablePath, model: Any) -> None:
-    """Compare the two paths on a branching trie, cold and then from the store."""
-    ids = [(37 * index + 11) % min(model.get_vocab_size(), 1000) for index in range(16)]
-    a, b, c, d = ids[-4:]
-    query = Query(
-        ids[: min(12, model.max_model_len - 3)], Trie([(a, b, c), (a, c, d), (b, a), (d,)])
+def _passes(connection: Connection, method: str, *arguments: object) -> RunPass:
+    async def run(batch: Pass) -> PassResult:
+        encoded = msgspec.msgpack.encode(batch)
+        return _RESULT.decode(await connection.call_worker(method, encoded, *arguments))
+
+    return run
+
+
+async def _probe(connection: Connection, portable: PortablePath, opened: Opened) -> None:
+    config = connection.llm.vllm_config
+    model, stores = config.model_config, opened.stores
+    for window in opened.windows:
+        see = _passes(connection, "see_through_attention", window)
+        await check_masks(see, stores, model.max_model_len, window)
+    if stores.states:
+        see = _passes(connection, "see_through_recurrence")
+        await check_masks(see, stores, model.max_model_len, None, SIGHT_CONVOLUTION)
+    # The model itself crosses every window that costs no more than a pass.
+    affordable = config.scheduler_config.max_num_batched_tokens
+    await check_logprobs(
+        _passes(connection, "run_tree_pass"),
+        stores,
+        portable.read,
+        least_tokens=8 + max((w for w in opened.windows if w and w <= affordable), default=16),
+        max_tokens=model.max_model_len,
+        vocab_size=model.get_vocab_size(),
+        dtype=connection.dtype,
     )
-    expected = await portable.read(query)
-    for _ in range(2):
-        reading = await tree.read(query)
-        for node, logprobs in reading.logprobs.items():
-            for token, logprob in logprobs.items():
-                gap = abs(logprob - expected.logprobs[node][token])
-                if not gap <= _PROBE_TOLERANCE[str(model.dtype)]:
-                    raise TreePassRefused(f"it differs from vLLM's own result by {gap:.2g}")

@@ -19,6 +19,7 @@ class OpenAIModel(Struct):
     created: int
     owned_by: str
     max_model_len: int
+    precision: str
 
 
 class TypeSafeModel(Struct):
@@ -43,7 +44,16 @@ async def models(service: Given[Service]) -> ModelList:
     name = service.model.name
     return ModelList(
         "list",
-        [OpenAIModel(name, "model", int(_STARTED), "scorer", service.model.max_tokens)],
+        [
+            OpenAIModel(
+                name,
+                "model",
+                int(_STARTED),
+                "scorer",
+                service.model.max_tokens,
+                service.model.engine.info.precision,
+            )
+        ],
         [TypeSafeModel(name, "Served by scorer", time.strftime("%Y-%m-%d", time.gmtime(_STARTED)))],
     )
 

@@ -1,5 +1,6 @@
 """Attention over a tree of tokens, in plain torch, on a store of keys and values."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,39 +11,82 @@ from scorer.engine.tree.messages import Span
 
 # Up to here one masked call is quicker than two calls and a merge.
 _SHORT_PREFIX = 256
+_SCORES_AT_ONCE = 2**23  # Floats: 32 MiB.
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How a layer turns queries and keys into weights."""
+
+    scale: float
+    cap: float | None = None
+    slopes: Any = None  # ALiBi's, for each head.
+    sinks: Any = None  # For each head, the score of a further key whose value is zero.
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.cap and self.slopes is None and self.sinks is None
 
 
 class SpanAttention:
-    """A span's slots and mask, built once and used by every layer."""
+    """A span's slots and mask for one window, built once and used by every such layer.
 
-    def __init__(self, span: Span, device: Any, dtype: Any) -> None:
+    `can_merge` says that the kernel hands back the log-sum-exp which joins two parts of a softmax.
+    Only the CPU's does.
+    """
+
+    def __init__(
+        self, span: Span, window: int | None, device: Any, dtype: Any, can_merge: bool
+    ) -> None:
         self.rows = span.rows
-        self._slots = torch.tensor(span.prefix + span.local, device=device)
+        self._span, self._device = span, device
+        self._window = window if window and max(span.positions) >= window else None
+        # No row sees the start of the prefix that lies before the window of the earliest.
+        self._skipped = max(min(span.positions) + 1 - self._window, 0) if self._window else 0
+        self._slots = self._tensor(span.prefix[self._skipped :] + span.local)
+        self._split, self._causal, self._mask = 0, False, None
         prefix, local = len(span.prefix), len(span.local)
-        long_prefix = prefix > _SHORT_PREFIX
-        # Only the CPU kernel hands back the log-sum-exp that joins two parts of a softmax.
-        self._split = prefix if long_prefix and device.type == "cpu" else 0
-        is_chain = min(span.ends) >= local
-        self._causal = is_chain and local == span.rows and prefix == self._split
-        self._mask = None
-        if self._causal:
-            return
-        if is_chain and long_prefix and not self._split:
-            self._mask = causal_lower_right(span.rows, prefix + local)
-            return
-        column = torch.arange(local, device=device)
-        row = column[local - span.rows :, None]
-        hidden = (column > row) | (row >= torch.tensor(span.ends, device=device))
-        self._mask = torch.zeros(
-            span.rows, prefix - self._split + local, device=device, dtype=dtype
-        )
-        self._mask[:, -local:].masked_fill_(hidden, -torch.inf)
+        if not self._window:
+            long_prefix, is_chain = prefix > _SHORT_PREFIX, min(span.ends) >= local
+            self._split = prefix if long_prefix and can_merge else 0
+            self._causal = is_chain and local == span.rows and prefix == self._split
+            if is_chain and long_prefix and not can_merge:
+                self._mask = causal_lower_right(span.rows, prefix + local)
+        if not self._causal and self._mask is None:
+            hidden = self._hidden(slice(None), self._split)
+            self._mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
-    def __call__(self, query: Any, store: Any, scale: float) -> Any:
+    def _tensor(self, values: list[int]) -> Any:
+        return torch.tensor(values, device=self._device)
+
+    def _hidden(self, rows: slice, first_key: int = 0) -> Any:
+        """[rows, keys from `first_key` on]: true where the row must not see the key."""
+        local = len(self._span.local)
+        column = torch.arange(local, device=self._device)
+        row = column[local - self.rows :, None][rows]
+        hidden = row.new_zeros(len(row), len(self._slots) - first_key, dtype=torch.bool)
+        hidden[:, -local:] = (column > row) | (row >= self._tensor(self._span.ends))
+        return hidden | (self._distances(rows) >= self._window) if self._window else hidden
+
+    def _distances(self, rows: slice) -> Any:
+        """[rows, keys]: how many positions the key lies before the row."""
+        far = torch.arange(self._skipped, len(self._span.prefix), device=self._device)
+        keys = torch.cat((far, self._tensor(self._span.positions)))
+        return keys[-self.rows :, None][rows] - keys
+
+    def __call__(self, query: Any, store: Any, scoring: Scoring) -> Any:
         """`query` and the result: [kv heads, query heads each, rows, head size].
-        `store`: [slots, 2, kv heads, head size]."""
-        stored = store.index_select(0, self._slots).permute(1, 2, 0, 3)[:, :, None]
-        key, value = stored.expand(-1, -1, query.shape[1], -1, -1)
+        `store`: [slots, kv heads, a key and then its value]."""
+        stored = store.index_select(0, self._slots).transpose(0, 1)[:, None]
+        stored, size = stored.expand(-1, query.shape[1], -1, -1), query.shape[-1]
+        key, value = stored[..., :size], stored[..., size:]
+        if not scoring.is_plain:
+            step = max(_SCORES_AT_ONCE // key.shape[:3].numel(), 1)
+            key, value = key[:, :1].float(), value[:, :1].float()
+            blocks = (slice(start, start + step) for start in range(0, self.rows, step))
+            parts = [self._weights(query, key, rows, scoring) @ value for rows in blocks]
+            return torch.cat(parts, dim=2).to(query.dtype)
+        scale = scoring.scale
         options: dict[str, Any] = {
             "attn_mask": self._mask,
             "is_causal": self._causal,
@@ -56,25 +100,32 @@ class SpanAttention:
         near, near_total = attend(query, key[:, :, cut:], value[:, :, cut:], **options)
         return torch.lerp(far, near, torch.sigmoid(near_total - far_total)[..., None].to(far.dtype))
 
+    def _weights(self, query: Any, key: Any, rows: slice, scoring: Scoring) -> Any:
+        """Written out, since no fused kernel takes a cap, slopes or sinks."""
+        by_head = (*query.shape[:2], 1, 1)
+        scores = query[:, :, rows].float() @ key.mT * scoring.scale
+        if scoring.cap:
+            scores = scores.div_(scoring.cap).tanh_().mul_(scoring.cap)
+        if scoring.slopes is not None:
+            scores -= scoring.slopes.to(scores).view(by_head) * self._distances(rows)
+        total = scores.masked_fill_(self._hidden(rows), -torch.inf).logsumexp(-1, keepdim=True)
+        if scoring.sinks is not None:
+            total = total.logaddexp(scoring.sinks.to(scores).view(by_head))
+        return scores.sub_(total).exp_()
 
-def attend(
-    spans: list[SpanAttention],
-    slots: Any,
-    store: Any,
-    scale: float,
-    query: Any,
-    key: Any,
-    value: Any,
-) -> Any:
-    """One layer's attention for a whole pass, whose rows are stored at `slots`."""
-    rows, (_, _, kv_heads, size) = len(slots), store.shape
-    # All rows are stored first: a span may attend to a prefix that another computes in this pass.
-    new = torch.cat((key.reshape(rows, -1), value.reshape(rows, -1)), dim=1)
-    store.view(len(store), -1).index_copy_(0, slots, new)
-    queries = query.reshape(rows, kv_heads, -1, size).permute(1, 2, 0, 3)
+
+def store_rows(store: Any, slots: Any, key: Any, value: Any) -> None:
+    """Comes before any span attends: its prefix may be another span's rows of the same pass."""
+    by_head = (len(slots), store.shape[1], -1)
+    store.index_copy_(0, slots, torch.cat((key.reshape(by_head), value.reshape(by_head)), dim=2))
+
+
+def attend(spans: list[SpanAttention], query: Any, store: Any, scoring: Scoring) -> Any:
+    """One layer's attention for a whole pass. `query`: [rows, heads, head size]."""
+    queries = query.unflatten(1, (store.shape[1], -1)).permute(1, 2, 0, 3)
     parts = queries.split([span.rows for span in spans], dim=2)
     outputs = [
-        span(part, store, scale).permute(2, 0, 1, 3)
+        span(part, store, scoring).permute(2, 0, 1, 3)
         for span, part in zip(spans, parts, strict=True)
     ]
-    return torch.cat(outputs).reshape(rows, -1)
+    return torch.cat(outputs).reshape(len(query), -1)

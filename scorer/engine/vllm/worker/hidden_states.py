@@ -1,0 +1,58 @@
+"""Reads hidden states during a pass, and ends the pass at the deepest layer that it needs."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+from scorer.engine.tree.messages import Pass
+
+
+class _DeepEnough(Exception):
+    pass
+
+
+def decoder_layers(model: Any, count: int) -> list[Any]:
+    """Empty if the model keeps them in no list of their own."""
+    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    return next((list(each) for each in lists if len(each) == count), [])
+
+
+def run_tapped(
+    forward: Callable[[], Any], layers: list[Any], batch: Pass
+) -> tuple[Any, list[bytes]]:
+    """The final hidden states, unless the pass stopped early, and the values of its taps."""
+    streams: dict[int, Any] = {}
+
+    def record(depth: int, _: Any, arguments: tuple[Any, ...]) -> None:
+        # A layer's first part, as a rule its norm, is handed the residual stream. vLLM's fused
+        # norms get it in two parts, which they add.
+        if depth not in streams:
+            streams[depth] = sum(
+                part.float().reshape(len(batch.tokens), -1)
+                for part in arguments
+                if torch.is_tensor(part) and part.is_floating_point()
+            )
+        if depth == batch.depth:
+            raise _DeepEnough
+
+    final = None
+    with ExitStack() as hooks, suppress(_DeepEnough):
+        for depth in filter(None, {batch.depth, *(tap.layer for tap in batch.taps)}):
+            for part in layers[depth].children() if depth < len(layers) else ():
+                hooks.enter_context(part.register_forward_pre_hook(partial(record, depth)))
+        final = streams[len(layers)] = forward()
+
+    maps = [torch.frombuffer(bytearray(each), dtype=torch.float32) for each in batch.weights]
+    values = []
+    for tap in batch.taps:
+        states = streams[tap.layer][tap.start : tap.stop].float()
+        states = states * (states.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+        if tap.summed:
+            states = states.sum(0, keepdim=True)
+        if tap.weights is not None:
+            states = states @ maps[tap.weights].to(states.device).view(-1, states.shape[1]).T
+        values.append(states.cpu().numpy().tobytes())
+    return final, values

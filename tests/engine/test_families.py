@@ -1,0 +1,72 @@
+"""Each family of models takes the tree pass, and matches transformers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.bench.workloads import floor
+from tests.support import families
+from tests.support.reference import TOLERANCE, Reference
+from tests.support.server import Server
+from tests.support.texts import intent_labels, words
+
+pytestmark = pytest.mark.sweep
+
+PREAMBLE = words(300, "preamble")  # Past every window but one, and several passes long.
+LABELS = [f" {label}" for label in intent_labels()]
+# The two paths round at different places, so over some 300 values either may be a little ahead.
+TIE = 1.1
+
+
+@pytest.fixture(scope="module", params=families.SHAPES)
+def family(request, tmp_path_factory):
+    served, plain = families.build(request.param, tmp_path_factory.mktemp("family"))
+    flags = ["--kv-cache-memory-bytes=200000000", "--pass-tokens=96", "--tree-cache-tokens=8000"]
+    with Server(served, *flags, "--max-model-len=2048") as server:
+        yield server, Reference(str(plain))
+
+
+def score(server, prompt):
+    body = {"prompt": prompt, "candidates": LABELS, "separator": ""}
+    response = server.http.post("/v1/score", json=body)
+    assert response.status_code == 200, response.text
+    assert 'path;desc="tree"' in response.headers["server-timing"], server.log
+    return response.json()
+
+
+def test_it_matches_transformers(family):
+    """Cold, parting from a stored prompt, repeated, past the long window, and in a crowd."""
+    server, reference = family
+    alone = ["Short", *(PREAMBLE + words(9, n) for n in (1, 2, 3, 3)), PREAMBLE + words(120, 4)]
+    crowd = [words(40, "crowd") + words(5 + 7 * n, n) for n in range(8)]
+    replies = [score(server, prompt) for prompt in alone]
+    assert replies[4]["usage"]["cached_tokens"] >= 300
+    with ThreadPoolExecutor(len(crowd)) as pool:
+        replies += pool.map(lambda prompt: score(server, prompt), crowd)
+
+    exact = server.http.get("/v1/models").json()["data"][0]["precision"] == "float32"
+    ours, vllms = [], []
+    for number, (prompt, reply) in enumerate(zip(alone + crowd, replies, strict=True)):
+        context = reference.tokenizer.encode(prompt)
+        for entry in reply["candidates"][number % 11 :: 11]:
+            ids = [token["id"] for token in entry["tokens"]]
+            expected = np.array(reference.token_logprobs(context, ids))
+            ours += list([token["logprob"] for token in entry["tokens"]] - expected)
+            if not exact:  # `echo` goes through vLLM's own layers, as the portable path does.
+                body = {"prompt": context + ids, "max_tokens": 0, "echo": True, "logprobs": 0}
+                echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
+                vllms += list(echoed["token_logprobs"][len(context) :] - expected)
+    print("mean gap", np.abs(ours).mean(), "largest", np.abs(ours).max(), np.abs(vllms or 0).mean())
+    if exact:
+        assert np.abs(ours).max() <= TOLERANCE
+    else:
+        assert np.abs(ours).mean() <= TIE * np.abs(vllms).mean() < 0.05
+
+
+def test_a_crowd_behind_a_preamble_computes_the_floor(family):
+    server, preamble = family[0], words(300, "another")
+    score(server, preamble + words(45, "first"))
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda n: score(server, preamble + words(45, n)), range(16)))
+    assert max(r["usage"]["computed_tokens"] / floor(r, 300) for r in replies) <= 1.15

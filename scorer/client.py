@@ -42,6 +42,10 @@ class ServedModel(NamedTuple):
     name: str
     precision: str | None = None  # None from a service that does not say.
 
+    def differs_from(self, other: Self) -> bool:
+        both_known = bool(self.precision and other.precision)
+        return self.name != other.name or (both_known and self.precision != other.precision)
+
     def __str__(self) -> str:
         return f"{self.name} in {self.precision}" if self.precision else self.name
 
@@ -58,13 +62,18 @@ def _score(prompt: str | None, candidates: Candidates | None, options: _Options)
 def batch_call(
     items: Iterable[Mapping[str, Any]], defaults: _Fields
 ) -> Call[list[Score | ScorerError]]:
+    sent = list(items)
+
     def read(data: Any) -> list[Score | ScorerError]:
+        entries = msgspec.convert(data, BatchReply).data
+        if len(entries) != len(sent):
+            raise ValueError("The reply does not have one entry for each item.")
         return [
             error_in(entry) if "error" in entry else msgspec.convert(entry, Score)
-            for entry in msgspec.convert(data, BatchReply).data
+            for entry in entries
         ]
 
-    return Call("/v1/score/batch", _given({"items": list(items), **defaults}), read)
+    return Call("/v1/score/batch", _given({"items": sent, **defaults}), read)
 
 
 def _guard(text: str, threshold: float | None) -> Call[GuardResult]:

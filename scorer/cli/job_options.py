@@ -3,12 +3,33 @@
 import codecs
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
 
 import click
 
 from scorer.tables.input_file import FORMATS, InputFile
+from scorer.tasks.task import LabelsAre
+
+
+class Once(click.Option):
+    """Refuses two different values, where click would keep the last without a word."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+
+    def handle_parse_result(
+        self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]
+    ) -> tuple[Any, list[str]]:
+        if self.name and (given := opts.get(self.name)):
+            if len(set(given)) > 1:
+                raise click.UsageError(
+                    f"{self.opts[0]} is given more than once: {', '.join(given)}. Give one, and "
+                    f"run the command again for another {self.opts[0].lstrip('-')}.",
+                    ctx,
+                )
+            opts = {**opts, self.name: given[0]}
+        return super().handle_parse_result(ctx, opts, args)
 
 
 def input_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,6 +79,19 @@ encoding_option = click.option(
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Start the output again, instead of resuming it."
+)
+retry_errors_option = click.option(
+    "--retry-errors", is_flag=True, help="Score again the rows that the output has as errors."
+)
+keep_going_option = click.option(
+    "--keep-going",
+    is_flag=True,
+    help="Count a row on which the service fails or times out as an error, instead of stopping.",
+)
+labels_are_option = click.option(
+    "--labels-are",
+    type=click.Choice(get_args(LabelsAre), case_sensitive=False),
+    help="What the gold column holds. Default: the task's `labels_are`, else told from the file.",
 )
 concurrency_option = click.option(
     "--concurrency",

@@ -14,7 +14,7 @@ from scorer.evaluation.examples import gather, readout_tokens
 from scorer.evaluation.fitting import Examples, Floats
 from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Backend
-from scorer.jobs.output import Tally
+from scorer.jobs.tally import Tally
 from scorer.tasks.task import Fit, Task
 
 UNFITTED = "unfitted"
@@ -58,14 +58,22 @@ def _require_rows(rows: int, cause: str | None = None) -> None:
 
 
 def calibrate(
-    backend: Backend, labelled: Labelled, counts: Counter[str], false_positive_rate: float
+    backend: Backend,
+    labelled: Labelled,
+    counts: Counter[str],
+    false_positive_rate: float,
+    keep_going: bool = False,
 ) -> Calibration:
     task = replace(labelled.task, fit=None)
     labels = task.fixed_labels() or []
     rarest = min(labels, key=counts.__getitem__, default="")
     wide = bool(labels) and counts[rarest] >= fitting.ROWS_FOR_THE_READOUT
     examples, tally = gather(
-        backend, task, labelled, readout_tokens(backend, task, labelled) if wide else []
+        backend,
+        task,
+        labelled,
+        readout_tokens(backend, task, labelled, keep_going) if wide else [],
+        keep_going,
     )
     _require_rows(len(examples.gold), tally.first_error)
 
@@ -92,7 +100,7 @@ def calibrate(
         if best == UNFITTED
         else fitting.fit_all_rows(trials[best].method, examples, backend.model)
     )
-    task = replace(task, fit=fit)
+    task = replace(task, fit=replace(fit, precision=backend.precision))
     if task.threshold is not None and "auc" in figures[best]:
         positive = labels.index(task.window.highest) if task.window else 1
         task, note = _with_threshold(

@@ -14,8 +14,9 @@ from scorer.evaluation.fitting import Examples
 from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Backend, Outcome
 from scorer.jobs.driver import run_job
-from scorer.jobs.output import Tally
-from scorer.jobs.pipeline import score_rows
+from scorer.jobs.pipeline import answer_rows
+from scorer.jobs.tally import Tally
+from scorer.jobs.work import Scoring
 from scorer.tables.table import Row
 from scorer.tasks.fit import log_probabilities
 from scorer.tasks.task import Task
@@ -24,12 +25,15 @@ _READOUT_WIDTH = 128
 _SURVEY_ROWS = 48
 
 
-def readout_tokens(backend: Backend, task: Task, labelled: Labelled) -> list[int]:
+def readout_tokens(
+    backend: Backend, task: Task, labelled: Labelled, keep_going: bool = False
+) -> list[int]:
     """The tokens that are likeliest on average at the answer position. No label is looked at."""
     table = labelled.table
     sample = islice(table.rows(), 0, None, max(table.size // _SURVEY_ROWS, 1))
     mass: dict[int, float] = defaultdict(float)
-    with closing(score_rows(backend, replace(task, top_logprobs=_READOUT_WIDTH), sample)) as scored:
+    survey = Scoring(replace(task, top_logprobs=_READOUT_WIDTH))
+    with closing(answer_rows(backend, survey, sample, keep_going)) as scored:
         for _, outcome in scored:
             if isinstance(outcome, Score):
                 for entry in outcome.top_logprobs or ():
@@ -38,7 +42,7 @@ def readout_tokens(backend: Backend, task: Task, labelled: Labelled) -> list[int
 
 
 def gather(
-    backend: Backend, task: Task, labelled: Labelled, token_ids: list[int]
+    backend: Backend, task: Task, labelled: Labelled, token_ids: list[int], keep_going: bool = False
 ) -> tuple[Examples, Tally]:
     logs, gold, readout, tally = [], [], [], Tally()
 
@@ -54,7 +58,13 @@ def gather(
         logs.append(log_probabilities(outcome))
         readout.append(np.array(outcome.token_id_logprobs, np.float32))
 
-    run_job(backend, replace(task, logprob_token_ids=token_ids), labelled.table, observe=add)
+    run_job(
+        backend,
+        replace(task, logprob_token_ids=token_ids),
+        labelled.table,
+        observe=add,
+        keep_going=keep_going,
+    )
     width = max(map(len, logs), default=0)
     padded = np.array([row + [-math.inf] * (width - len(row)) for row in logs])
     fixed = task.fixed_labels() is not None

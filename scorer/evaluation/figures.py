@@ -16,7 +16,7 @@ from scorer.errors import ScorerError, quoted
 from scorer.evaluation import metrics
 from scorer.evaluation.labelled import Labelled
 from scorer.jobs.backend import Outcome
-from scorer.jobs.output import Tally
+from scorer.jobs.tally import Tally
 from scorer.tables.records import matches
 from scorer.tables.table import Row
 

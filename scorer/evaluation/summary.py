@@ -4,12 +4,8 @@ from typing import Any, NamedTuple
 
 from scorer.errors import quoted
 from scorer.evaluation.figures import METRICS, RECALL_KEYS
+from scorer.evaluation.gold import READINGS
 
-_READINGS = {
-    "names": "the candidates' names",
-    "indices": "indices from 0",
-    "columns": "the names of the candidates' columns",
-}
 _WIDEST_MATRIX = 12
 
 
@@ -24,7 +20,7 @@ def facts(summary: dict[str, Any]) -> list[str]:
     rows, errors = summary["rows"], summary["errors"]
     lines = [f"{rows - errors:,} of {rows:,} rows evaluated on {summary['model']}."]
     if reading := summary["labels_read_as"]:
-        lines.append(f"Gold values in {quoted(summary['label_column'])} are {_READINGS[reading]}.")
+        lines.append(f"Gold values in {quoted(summary['label_column'])} are {READINGS[reading]}.")
     if positive := summary["positive_label"]:
         lines.append(f"The positive label is {quoted(positive)}.")
     return lines + [

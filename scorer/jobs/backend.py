@@ -1,24 +1,27 @@
-"""Where a job's batches go."""
+"""Where a job's calls go."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, Protocol
 
 from scorer.api import Score
-from scorer.client import AsyncClient, Client
+from scorer.client import SERVED_MODEL
 from scorer.errors import ScorerError
 from scorer.local import Address
+from scorer.transport import AsyncTransport, Call, Transport
 
 Outcome = Score | ScorerError
-Item = dict[str, Any]
-# Takes items and the task as data. A row's own failure is returned; any other is raised.
-Send = Callable[[list[Item], dict[str, Any] | None], Awaitable[list[Outcome]]]
+# Makes the calls side by side, and returns each one's result or `ScorerError`.
+Send = Callable[[Sequence[Call[Any]]], Awaitable[list[Any]]]
 
 IN_FLIGHT = 4  # Batches for each engine: enough that it has work while a reply travels.
 
 
 class Backend(Protocol):
     model: str
+    precision: str | None
     in_flight: int
 
     def connect(self) -> AbstractAsyncContextManager[Send]: ...
@@ -30,28 +33,22 @@ class ServiceBackend:
     def __init__(self, address: Address, in_flight: int = IN_FLIGHT) -> None:
         self._address = address
         self.in_flight = in_flight
-        with Client(address.url, api_key=address.api_key) as client:
-            self.model = client.model_name()
+        transport = Transport(address.url, address.api_key)
+        with transport.http:
+            self.model, self.precision = transport.send(SERVED_MODEL)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:
-        async with AsyncClient(self._address.url, api_key=self._address.api_key) as client:
-            yield lambda items, task: send_batch(client, items, task)
+        transport = AsyncTransport(self._address.url, self._address.api_key)
+        async with transport.http:
+            yield partial(send_all, transport)
 
 
-async def send_batch(
-    client: AsyncClient, items: list[Item], task: dict[str, Any] | None
-) -> list[Outcome]:
-    """Halves a batch that is refused as a whole, until it fits or the row at fault stands alone."""
-    try:
-        return await client.batch(items, task=task)
-    except ScorerError as error:
-        one_row_can_cause = error.status in (400, 413, 504) or error.code == "internal_error"
-        if len(items) == 1 and one_row_can_cause:
-            return [error]
-        if len(items) == 1 or not (one_row_can_cause or error.status == 429):
-            raise
-    half = len(items) // 2
-    return await send_batch(client, items[:half], task) + await send_batch(
-        client, items[half:], task
-    )
+async def send_all(transport: AsyncTransport, calls: Sequence[Call[Any]]) -> list[Any]:
+    async def send(call: Call[Any]) -> Any:
+        try:
+            return await transport.send(call)
+        except ScorerError as error:
+            return error
+
+    return await asyncio.gather(*map(send, calls))

@@ -2,15 +2,20 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
+from typing import Any
 
+from scorer.client import ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
+from scorer.jobs.openai_batch import BatchRequests, is_openai_batch
 from scorer.jobs.output import Output
-from scorer.jobs.pipeline import score_rows
+from scorer.jobs.pipeline import FailedOnRow, answer_rows
+from scorer.jobs.work import Scoring, Work
 from scorer.tables.table import Row, Table
+from scorer.tables.watch import InputChanged
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -22,36 +27,70 @@ def run_job(
     table: Table,
     output: Output | None = None,
     observe: Callable[[Row, Outcome], None] | None = None,
+    *,
+    retry_errors: bool = False,
+    keep_going: bool = False,
 ) -> None:
     """`observe` sees every row in order, those of an earlier run too."""
     if task:
         task.check_fitted_on(backend.model)
+        if notice := task.precision_notice(backend.precision):
+            log.warning("Warning: %s", notice.message)
+    work: Work[Any] = BatchRequests() if task is None and is_openai_batch(table) else Scoring(task)
+
+    def answer(
+        rows: Iterable[Row], total: int, done: int = 0
+    ) -> Generator[tuple[Row, Any], None, None]:
+        with (
+            progress(total, done) as advance,
+            closing(answer_rows(backend, work, rows, keep_going)) as answered,
+        ):
+            for pair in answered:
+                yield pair
+                advance()
+
     done = 0
     if output:
-        output.begin(backend.model)
+        output.begin(ServedModel(backend.model, backend.precision))
         if done := output.tally.rows:
             log.warning("Resuming: %s of %s rows are done.", f"{done:,}", f"{table.size:,}")
+        if (errors := output.tally.errors) and retry_errors:
+            log.warning("Scoring again the rows that failed: %s.", f"{errors:,}")
+            with _saying_what_next(table, output):
+                output.redo_errors(lambda rows: answer(rows, errors))
+        elif errors:
+            log.warning("Rows that failed: %s. --retry-errors scores them again.", f"{errors:,}")
         if observe:
             for outcome, row in zip(output.earlier_outcomes(), table.rows(), strict=False):
                 observe(row, outcome)
+    with (
+        _saying_what_next(table, output),
+        closing(answer(islice(table.rows(), done, None), table.size, done)) as answered,
+    ):
+        for row, outcome in answered:
+            if output:
+                output.write(row, outcome)
+            if observe:
+                observe(row, outcome)
+
+
+@contextmanager
+def _saying_what_next(table: Table, output: Output | None) -> Iterator[None]:
     try:
-        with (
-            progress(table.size, done) as advance,
-            closing(score_rows(backend, task, islice(table.rows(), done, None))) as scored,
-        ):
-            for row, outcome in scored:
-                if output:
-                    output.write(row, outcome)
-                if observe:
-                    observe(row, outcome)
-                advance()
+        yield
     except ScorerError as error:
-        if not (output and output.resumable and output.tally.rows):
-            raise
-        raise ScorerError(
-            f"{error.message} {output.tally.rows:,} of {table.size:,} rows are written; the same "
-            "command resumes."
-        ) from None
+        said = [error.message]
+        if output and output.resumable and output.tally.rows:
+            written = f"{output.tally.rows:,} of {table.size:,} rows are written"
+            said.append(
+                f"{written}, all from the file as it was. Put that back to go on, or pass "
+                "--overwrite to score the new one."
+                if isinstance(error, InputChanged)
+                else f"{written}; the same command resumes."
+            )
+        if isinstance(error, FailedOnRow):
+            said.append("If that row always fails, --keep-going counts it as an error.")
+        raise ScorerError(" ".join(said)) from None
 
 
 @contextmanager

@@ -1,14 +1,15 @@
 """Opens a job's input, and turns each row into an item of /v1/score/batch."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import msgspec
-
 from scorer.api import ScoreRequest
-from scorer.errors import ScorerError
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.jobs.openai_batch import is_openai_batch
 from scorer.tables.input_file import InputFile
+from scorer.tables.python_text import NoCommas, structure_in
 from scorer.tables.records import matches
 from scorer.tables.table import ID, Row, Table, open_table
 from scorer.tasks.task import Task
@@ -20,16 +21,17 @@ _TEXT_FIELDS = ("prompt", "mode", "separator", "normalize", "model", "task")
 
 @contextmanager
 def open_rows(file: InputFile, task: Task | None) -> Iterator[Table]:
-    """Without a task, each row is a score request."""
+    """Without a task, each row is a score request, or a line of an OpenAI Batch file."""
     if task is not None:
         if task.candidates is None and task.candidates_from is None:
             raise ScorerError("The task needs `candidates` or `candidates_from` to run as a job.")
-        with open_table(file, task.columns(), [task.label] if task.label else []) as table:
+        gold = task.label, task.label_list_column()
+        with open_table(file, task.columns(), list(filter(None, gold))) as table:
             yield table
         return
     with open_table(file, (), _FIELDS) as table:
         advice = "Without --task, each row is a score request with an optional `id`."
-        if not any(map(table.has, ("prompt", "messages", "task"))):
+        if not (any(map(table.has, ("prompt", "messages", "task"))) or is_openai_batch(table)):
             raise ScorerError(f"{file.name} has no `prompt` or `messages`. {advice}{table.advice}")
         for column in table.columns if table.has_header else ():
             if column.strip() and not matches(column, (ID, *_FIELDS)):
@@ -41,7 +43,26 @@ def open_rows(file: InputFile, task: Task | None) -> Iterator[Table]:
 def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:
     """`columns` are the task's. A short row may leave out its last options."""
     options = task.candidates_from if isinstance(task.candidates_from, list) else ()
-    return {name: row.values.get(name) for name in columns if name in row.values or name in options}
+    values = {n: row.values.get(n) for n in columns if n in row.values or n in options}
+    source = task.candidates_from
+    # The service reads a list in JSON text. Python's spelling of one is a matter of files.
+    if isinstance(source, str) and isinstance(text := values.get(source), str):
+        with suppress(ValueError):
+            if isinstance(listed := _structure(text, source, numbers_as_text=True), list):
+                values[source] = json.dumps(listed, ensure_ascii=False)
+    return values
+
+
+def _structure(text: str, column: str, numbers_as_text: bool = False) -> Any:
+    try:
+        return structure_in(text, numbers_as_text=numbers_as_text)
+    except NoCommas:
+        raise InvalidRequest(
+            f"`{column}` is a list without commas, as NumPy prints an array. Export it as JSON "
+            "Lines or Parquet, or turn each array into a list first, with `.map(list)` in pandas.",
+            param=f"input.{column}",
+            code="bad_row",
+        ) from None
 
 
 def score_request(row: Row) -> dict[str, Any]:
@@ -53,7 +74,7 @@ def score_request(row: Row) -> dict[str, Any]:
         if row.from_grid and name == "prompt":
             value = str(value)
         elif row.from_grid and isinstance(value, str) and name not in _TEXT_FIELDS:
-            with suppress(ValueError, RecursionError):  # The service says what the field needs.
-                value = msgspec.json.decode(value.lower() if name == "eos" else value)
+            with suppress(ValueError):  # The service says what the field needs.
+                value = _structure(value.lower() if name == "eos" else value, name)
         request[name] = value
     return request

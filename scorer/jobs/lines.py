@@ -1,30 +1,27 @@
-"""The two forms of a job's output. Both are stored formats: later releases must resume them."""
+"""The two forms of a job's output. Both are stored formats: later releases must resume them.
+
+A record is the bytes of one row. `mark` reads its number and error, and raises ValueError unless
+it is whole. `is_torn` says whether a crash could have left the file's last record as it is.
+"""
 
 import codecs
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import msgspec
 
 from scorer.api import Score
-from scorer.errors import ErrorReply, ScorerError
+from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.tables.grid import unique_names
 from scorer.tables.table import ID, Row
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
-
-
-class WholeLine(NamedTuple):
-    """A whole line that an earlier run wrote."""
-
-    row: int
-    end: int  # Its last byte's offset, plus one.
-    error: str | None
 
 
 class JsonLines:
@@ -34,33 +31,39 @@ class JsonLines:
         reply = outcome if isinstance(outcome, Score) else outcome.reply()
         given_id = {"input_id": row.values[ID]} if ID in row.values else {}
         fields = {"row": row.number, **given_id, **msgspec.to_builtins(reply)}
-        return msgspec.json.encode(fields) + b"\n"
+        return msgspec.json.encode(fields, enc_hook=str) + b"\n"
 
-    def written(self, file: BinaryIO) -> Iterator[WholeLine]:
-        """Stops at a torn last line. Raises ValueError for any other that is not a job's."""
-        end = 0
+    def records(self, file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+        """With their offsets."""
+        start = 0
         for line in file:
-            try:
-                mark = msgspec.json.decode(line, type=_Mark)
-            except ValueError:
-                if file.read(1):
-                    raise
-                return
-            if line.endswith(b"\n"):
-                end += len(line)
-                yield WholeLine(mark.row, end, mark.error["message"] if mark.error else None)
+            if line.strip():
+                yield start, line
+            start += len(line)
 
-    def outcomes(self, file: BinaryIO) -> Iterator[Outcome]:
-        for line in file:
-            if "error" in (fields := msgspec.json.decode(line)):
-                yield ScorerError(msgspec.convert(fields, ErrorReply).error.message)
-            else:
-                yield msgspec.convert(fields, Score)
+    def mark(self, record: bytes) -> tuple[int, str | None]:
+        mark = msgspec.json.decode(record, type=_Mark)
+        return mark.row, mark.error.message if mark.error else None
+
+    def outcome(self, record: bytes) -> Outcome:
+        if (error := self.mark(record)[1]) is not None:
+            return ScorerError(error)
+        return msgspec.json.decode(record, type=Score)
+
+    def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:
+        return not record.endswith(b"\n")
+
+    def missing_end(self, record: bytes) -> bytes:
+        return b"" if record.endswith(b"\n") else b"\n"
+
+
+class Failure(msgspec.Struct):
+    message: str
 
 
 class _Mark(msgspec.Struct):
     row: int
-    error: dict[str, Any] | None = None
+    error: Failure | None = None
 
 
 class Csv:
@@ -72,11 +75,12 @@ class Csv:
         spread = [f"p({label})" for label in labels] if labels else ["probabilities"]
         added = ["row", "choice", "probability", *spread, "logprob", "candidate_mass", "warnings"]
         added += ["reply"] * with_reply + ["error"]
+        self._width = len(columns) + len(added)
         # The input's columns keep their names. Without the mark, Excel misreads UTF-8.
         self.header = codecs.BOM_UTF8 + _record(unique_names([*columns, *added]))
 
     def line(self, row: Row, outcome: Outcome) -> bytes:
-        given = [*(row.cells.get(column) for column in self._columns), row.number]
+        given = self._given(row)
         if not isinstance(outcome, Score):
             blanks = [None] * (5 + len(self._labels or [None]) + self._with_reply)
             return _record([*given, *blanks, outcome.message])
@@ -96,27 +100,53 @@ class Csv:
             ]
         )
 
-    def written(self, file: BinaryIO) -> Iterator[WholeLine]:
-        for cells, end in self._records(file):
-            if len(cells) <= len(self._columns):
-                raise ValueError("A line is too short.")
-            yield WholeLine(int(cells[len(self._columns)]), end, cells[-1] or None)
-
-    def outcomes(self, file: BinaryIO) -> Iterator[Outcome]:
-        for (*_, reply, error), _ in self._records(file):
-            yield ScorerError(error) if error else msgspec.json.decode(reply, type=Score)
-
-    def _records(self, file: BinaryIO) -> Iterator[tuple[list[str], int]]:
-        if not self.header.startswith(file.read(len(self.header))):
-            raise ValueError("The header is not this job's.")
-        end, record, quotes = len(self.header), [], 0
+    def records(self, file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+        start, lines, quotes = len(self.header), [], 0
         for line in file:
-            record.append(line)
+            lines.append(line)
             quotes += line.count(b'"')
-            if quotes % 2 == 0 and line.endswith(b"\n"):  # Otherwise the line ends inside a cell.
-                end += sum(map(len, record))
-                yield next(csv.reader(part.decode() for part in record)), end
-                record = []
+            if quotes % 2 == 0:  # Otherwise the line ends inside a cell.
+                if (record := b"".join(lines)).strip():
+                    yield start, record
+                start, lines = start + len(record), []
+        if lines:
+            yield start, b"".join(lines)
+
+    def mark(self, record: bytes) -> tuple[int, str | None]:
+        row, _, probability, *_, error = self._cells(record)[len(self._columns) :]
+        if not (probability or record.endswith(b"\n")):
+            raise ValueError("The error may have been longer.")
+        return int(row), error or None
+
+    def outcome(self, record: bytes) -> Outcome:
+        *_, reply, error = self._cells(record)
+        return ScorerError(error) if error else msgspec.json.decode(reply, type=Score)
+
+    def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:
+        """A stray quote makes all later rows look like one unfinished cell. So a torn record has
+        no line ends but those in the cells of the row that was due."""
+        if b"\n" not in record:
+            return True
+        if (row := next(due, None)) is None:
+            return False
+        given = _record(self._given(row)).removesuffix(b"\r\n")
+        same = os.path.commonprefix([record, given])  # noqa: RUF071 (bytes, not paths)
+        return (b"\r\n" if same == given else b"\n") not in record[len(same) :]
+
+    def missing_end(self, record: bytes) -> bytes:
+        return {b"\n": b"", b"\r": b"\n"}.get(record[-1:], b"\r\n")
+
+    def _given(self, row: Row) -> list[Any]:
+        return [*(row.cells.get(column) for column in self._columns), row.number]
+
+    def _cells(self, record: bytes) -> list[str]:
+        try:
+            (cells,) = csv.reader(io.StringIO(record.decode(), newline=""), strict=True)
+        except csv.Error as error:
+            raise ValueError(error) from None
+        if len(cells) != self._width or record.count(b'"') % 2:
+            raise ValueError("It is not one row.")
+        return cells
 
 
 def _record(cells: Sequence[Any]) -> bytes:

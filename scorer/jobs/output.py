@@ -1,108 +1,151 @@
 """A job's output file: checked before the model loads, then appended to a row at a time."""
 
-import csv
-import io
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from scorer.client import ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.lines import Csv, JsonLines
+from scorer.jobs.openai_batch import BatchLines, is_openai_batch
+from scorer.jobs.output_file import OutputFile, open_output_file
 from scorer.jobs.state import read_state, state_of, write_state
+from scorer.jobs.tally import Tally
 from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _OTHER_FORMATS = (".tsv", ".xlsx", ".xls", ".parquet", ".gz")
 
 
-@dataclass
-class Tally:
-    rows: int = 0
-    errors: int = 0
-    first_error: str | None = None
+class _Line(NamedTuple):
+    start: int
+    record: bytes
+    error: str | None
 
-    def add(self, row: int, error: str | None) -> None:
-        self.rows += 1
-        if error is not None:
-            self.errors += 1
-            self.first_error = self.first_error or f"Row {row}: {error}"
-
-    def raise_for_errors(self) -> None:
-        if self.errors:
-            raise ScorerError(f"{self.errors:,} of {self.rows:,} rows failed. {self.first_error}")
+    @property
+    def end(self) -> int:
+        return self.start + len(self.record)
 
 
 class Output:
     """Progress is read from the output itself, so the two cannot disagree after a crash."""
 
     def __init__(
-        self, path: Path, file: io.FileIO, form: JsonLines | Csv, table: Table, task: Task | None
+        self, file: OutputFile, form: JsonLines | Csv, table: Table, task: Task | None
     ) -> None:
         self.tally = Tally()
-        self._path, self._file, self._form = path, file, form
+        self.resumable = file.is_plain
+        self._file, self._path, self._form, self._table = file, file.path, form, table
         self._state = state_of(table, task)
-        self.resumable = _is_plain_file(path)
-        self._end = 0
+        self._last: _Line | None = None
+        self._is_torn = False
 
     def take_over(self) -> None:
         """Accepts what is already in the file as this job's, or refuses."""
-        if not self.resumable or not self._path.stat().st_size:
+        if not self.resumable or not self._file.size():
             return
         if (found := read_state(self._path)) is None:
             raise self._refusal("already exists, with no record of a job that could resume")
         if found.task_sha256 != self._state.task_sha256:
             raise self._refusal("was written with another task")
-        if replace(found, model="") != self._state:
+        if replace(found, model="", precision=None, rows=None) != self._state:
             raise self._refusal("was written from another input")
+        if found.rows != self._table.size:
+            self._table.skip_valueless_rows()
         self._state = found
-        try:
-            with self._path.open("rb") as file:
-                for row, end, error in self._form.written(file):
-                    if row != self.tally.rows + 1:
-                        raise ValueError("Rows are out of order.")
-                    self.tally.add(row, error)
-                    self._end = end
-        except (ValueError, csv.Error):
-            raise self._refusal(
-                f"was edited, or written by another command, after {self.tally.rows:,} rows"
-            ) from None
+        self._count()
 
-    def begin(self, model: str) -> None:
+    def begin(self, model: ServedModel) -> None:
         """The first step that changes the file."""
-        if self.tally.rows and model != self._state.model:
-            raise self._refusal(f"was written by another model, {self._state.model}, not {model}")
-        with _writing(self._path):
-            if self.resumable:
-                self._file.truncate(self._end)
-            if not self.tally.rows:
-                if self.resumable:
-                    os.fsync(self._file.fileno())  # Old rows must be gone before the state is new.
-                    write_state(self._path, replace(self._state, model=model))
-                self._append(self._form.header)
+        began = ServedModel(self._state.model, self._state.precision)
+        if self._last and model.differs_from(began):
+            what = "in another precision" if model.name == began.name else "by another model"
+            raise self._refusal(f"was written {what}: {began}, not {model}", "Serve the first")
+        if self._last and bool(model.precision) != bool(began.precision):
+            log.warning("Cannot tell whether the precision is the one that the job began with.")
+        if self._is_torn:
+            log.warning("Row %d was cut short, so it is scored again.", self.tally.rows + 1)
+        if self.resumable:  # Old rows must be gone before the state is new.
+            self._file.cut(self._last.end if self._last else 0)
+        if self._last:
+            self._file.append(self._form.missing_end(self._last.record))
+            return
+        if self.resumable:
+            state = replace(self._state, model=model.name, precision=model.precision)
+            with self._file.writing():
+                write_state(self._path, replace(state, rows=self._table.size))
+        self._file.append(self._form.header)
+
+    def redo_errors(
+        self, answer: Callable[[Iterable[Row]], Generator[tuple[Row, Any], None, None]]
+    ) -> None:
+        """Replaces the lines of the rows that failed. Every other byte stays."""
+        pairs = zip(self._lines(), self._table.rows(), strict=False)
+        failed = (line for line in self._lines() if line.error is not None)
+        with (
+            self._file.splicing() as splice,
+            closing(answer(row for line, row in pairs if line.error is not None)) as answered,
+        ):
+            for (row, outcome), line in zip(answered, failed, strict=False):
+                splice(line.start, line.end, self._form.line(row, outcome))
+        self._count()
 
     def earlier_outcomes(self) -> Iterator[Outcome]:
-        if self.tally.rows:
-            with self._path.open("rb") as file:
-                yield from islice(self._form.outcomes(file), self.tally.rows)
+        for number, line in enumerate(self._lines() if self.tally.rows else (), 1):
+            try:
+                yield self._form.outcome(line.record)
+            except ValueError:
+                raise self._edited(number) from None
 
-    def write(self, row: Row, outcome: Outcome) -> None:
-        with _writing(self._path):
-            self._append(self._form.line(row, outcome))
+    def write(self, row: Row, outcome: Any) -> None:
+        self._file.append(self._form.line(row, outcome))
         self.tally.add(row.number, outcome.message if isinstance(outcome, ScorerError) else None)
 
-    def _append(self, data: bytes) -> None:
-        while data:  # A disk that is filling up takes part of it.
-            data = data[self._file.write(data) :]
+    def _count(self) -> None:
+        self.tally = Tally()
+        for number, line in enumerate(self._lines(), 1):
+            self.tally.add(number, line.error)
+            self._last = line
 
-    def _refusal(self, problem: str) -> ScorerError:
-        return ScorerError(f"{self._path} {problem}. Choose another --output, or pass --overwrite.")
+    def _lines(self) -> Iterator[_Line]:
+        """Leaves out a last line that a crash cut short, and refuses any other damage."""
+        header, number = self._form.header, 1
+        with self._path.open("rb") as file:
+            if not header.startswith(file.read(len(header))):
+                raise self._refusal("was edited, or written by another command, in its header")
+            for start, record in self._form.records(file):
+                try:
+                    row, error = self._form.mark(record)
+                except ValueError:
+                    due = islice(self._table.rows(), number - 1, None)
+                    self._is_torn = not file.read(1) and self._form.is_torn(record, due)
+                    if self._is_torn:
+                        return
+                    raise self._edited(number) from None
+                if row != number:
+                    raise self._edited(number)
+                yield _Line(start, record, error)
+                number += 1
+
+    def _edited(self, row: int) -> ScorerError:
+        return self._refusal(
+            f"was edited, or written by another command, at row {row}",
+            "Mend that row, as by closing a stray quote, or delete it and all after it",
+        )
+
+    def _refusal(self, problem: str, remedy: str | None = None) -> ScorerError:
+        choose = f"{remedy}, or choose" if remedy else "Choose"
+        return ScorerError(
+            f"{self._path} {problem}. {choose} another --output, or pass --overwrite."
+        )
 
 
 @contextmanager
@@ -115,48 +158,15 @@ def open_output(
         raise ScorerError(f"Cannot write {suffix} files. End --output in .jsonl or .csv.")
     if path.is_file() and Path(table.file.path).is_file() and path.samefile(table.file.path):
         raise ScorerError(f"{path} is the input. Choose another --output.")
-    labels = task.fixed_labels() if task else None
-    form = Csv(table.columns, labels, with_replies) if suffix == ".csv" else JsonLines()
-    created = name != "-" and not path.exists()
-    with _writing(path):
-        file = io.FileIO(os.dup(sys.stdout.fileno()), "w") if name == "-" else io.FileIO(path, "a")
-    with file:
-        _lock(path, file)
-        try:
-            output = Output(path, file, form, table, task)
-            if not overwrite:
-                output.take_over()
-            yield output
-            if _is_plain_file(path):
-                with _writing(path):
-                    os.fsync(file.fileno())
-        finally:
-            if created and not os.fstat(file.fileno()).st_size:
-                path.unlink(missing_ok=True)
-
-
-def _is_plain_file(path: Path) -> bool:
-    """/dev/stdout may lead to a file, but has no folder in which to keep a state."""
-    return str(path) != "-" and path.is_file() and str(path.parent) not in ("/dev", "/dev/fd")
-
-
-def _lock(path: Path, file: io.FileIO) -> None:
-    if sys.platform != "win32" and _is_plain_file(path):
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ScorerError(f"Another job is writing {path}.") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise ScorerError(f"Cannot write {path}: {error.strerror}.") from None
+    form: JsonLines | Csv = JsonLines()
+    if task is None and is_openai_batch(table):
+        if suffix == ".csv":
+            raise ScorerError("An OpenAI Batch file gets JSON Lines. End --output in .jsonl.")
+        form = BatchLines()
+    elif suffix == ".csv":
+        form = Csv(table.columns, task.fixed_labels() if task else None, with_replies)
+    with open_output_file(name) as file:
+        output = Output(file, form, table, task)
+        if not overwrite:
+            output.take_over()
+        yield output

@@ -1,61 +1,72 @@
-"""Scores rows in order, with several batches in flight and a bounded number in memory."""
+"""Takes rows through the service in order, with several batches in flight and few in memory."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
+from typing import Generic, TypeVar
 
 import msgspec
 
 from scorer.api import Score
+from scorer.client import SERVED_MODEL, ServedModel
 from scorer.errors import InvalidRequest, ScorerError
-from scorer.jobs.backend import Backend, Item, Outcome, Send
-from scorer.jobs.items import score_request, task_input
+from scorer.jobs.backend import Backend, Send
+from scorer.jobs.work import Item, Work, is_rows_own, may_be_rows
 from scorer.tables.table import Row
-from scorer.tasks.task import Task
 
-Scored = tuple[Row, Outcome]
-_Batch = list[tuple[Row, Item | None]]  # A row that could not be read has no item.
+T = TypeVar("T")
+Answered = tuple[Row, T | ScorerError]
+_Batch = list[tuple[Row, Item | ScorerError]]
 
 _FIRST_ROWS = 4
-_MOST_ROWS = 64  # What the service scores at once from one batch.
 _MOST_BYTES = 2**16  # Keeps the batches in flight under the service's default queue limit.
 _SECONDS = 8.0  # For a batch to come back: far inside the deadline, and little to lose in a kill.
 
 
-def score_rows(
-    backend: Backend, task: Task | None, rows: Iterable[Row]
-) -> Generator[Scored, None, None]:
-    """Each row with its score or its own error. A failure that is no row's fault is raised."""
-    if task:
-        task.check_fitted_on(backend.model)
-    with asyncio.Runner() as runner:
-        batches = _Pipeline(backend, task).run(rows)
+class FailedOnRow(ScorerError):
+    """A failure that may pass, or may come back at the same row."""
 
-        async def next_batch() -> list[Scored]:
+
+def answer_rows(
+    backend: Backend, work: Work[T], rows: Iterable[Row], keep_going: bool = False
+) -> Generator[Answered[T], None, None]:
+    """Each row with its answer or its own error. Any other failure is raised, after the rows
+    before it. With `keep_going`, one that may be the row's counts as its own."""
+    with asyncio.Runner() as runner:
+        pipeline = _Pipeline(backend, work, keep_going)
+        batches = pipeline.run(rows)
+
+        async def next_batch() -> list[Answered[T]]:
             return await anext(batches, [])
 
         try:
-            while scored := runner.run(next_batch()):
-                yield from scored
+            while answered := runner.run(next_batch()):
+                for row, answer in answered:
+                    if isinstance(answer, ScorerError) and pipeline.stops_at(answer):
+                        if may_be_rows(answer):
+                            raise FailedOnRow(f"Stopped at row {row.number}: {answer.message}")
+                        raise answer
+                    yield row, answer
         finally:
             runner.run(batches.aclose())
 
 
-class _Pipeline:
-    def __init__(self, backend: Backend, task: Task | None) -> None:
-        self._backend = backend
-        self._task = task
-        self._task_data = task.as_data() if task else None
+class _Pipeline(Generic[T]):
+    def __init__(self, backend: Backend, work: Work[T], keep_going: bool) -> None:
+        self._backend, self._work, self._keep_going = backend, work, keep_going
         self._slots = asyncio.Semaphore(backend.in_flight)
         self._size = _FIRST_ROWS
 
-    async def run(self, rows: Iterable[Row]) -> AsyncGenerator[list[Scored], None]:
-        pending: deque[asyncio.Task[list[Scored]]] = deque()
+    def stops_at(self, error: ScorerError) -> bool:
+        return not (is_rows_own(error) or (self._keep_going and may_be_rows(error)))
+
+    async def run(self, rows: Iterable[Row]) -> AsyncGenerator[list[Answered[T]], None]:
+        pending: deque[asyncio.Task[list[Answered[T]]]] = deque()
         async with self._backend.connect() as send:
             try:
                 for batch in self._batches(rows):
-                    pending.append(asyncio.create_task(self._score(send, batch)))
+                    pending.append(asyncio.create_task(self._answer(send, batch)))
                     # Spare batches take over the slots of those that finish ahead of their turn.
                     if len(pending) >= 2 * self._backend.in_flight:
                         yield await pending.popleft()
@@ -67,37 +78,48 @@ class _Pipeline:
                 await asyncio.gather(*pending, return_exceptions=True)
 
     def _batches(self, rows: Iterable[Row]) -> Iterator[_Batch]:
-        columns = self._task.columns() if self._task else []
         batch: _Batch = []
         weight = 0
         for row in rows:
-            item = None
-            if not row.problem:
-                task = self._task
-                item = {"input": task_input(task, columns, row)} if task else score_request(row)
-            batch.append((row, item))
-            weight += len(msgspec.json.encode(item))
+            try:
+                if row.problem:
+                    raise InvalidRequest(row.problem, code="bad_row")
+                batch.append((row, item := self._work.item(row)))
+                weight += len(msgspec.json.encode(item))
+            except InvalidRequest as error:
+                batch.append((row, error))
             if len(batch) >= self._size or weight >= _MOST_BYTES:
                 yield batch
                 batch, weight = [], 0
         if batch:
             yield batch
 
-    async def _score(self, send: Send, batch: _Batch) -> list[Scored]:
-        outcomes: list[Outcome] = []
-        if items := [item for _, item in batch if item is not None]:
+    async def _answer(self, send: Send, batch: _Batch) -> list[Answered[T]]:
+        """Ends early only after a failure that stops the job."""
+        answers: deque[T | ScorerError] = deque()
+        if items := [item for _, item in batch if not isinstance(item, ScorerError)]:
             async with self._slots:
                 started = time.monotonic()
-                outcomes = await send(items, self._task_data)
+                while len(answers) < len(items):
+                    answers += await self._work.answers(send, items[len(answers) :])
+                    if any(isinstance(a, ScorerError) and self.stops_at(a) for a in answers):
+                        break
                 fitting = len(items) * _SECONDS / max(time.monotonic() - started, 1e-6)
-            self._size = max(1, min(int(fitting), 2 * self._size, _MOST_ROWS))
-        for outcome in outcomes:
-            if isinstance(outcome, Score) and outcome.model != self._backend.model:
-                raise ScorerError(
-                    f"The service changed its model from {self._backend.model} to {outcome.model}."
-                )
-        answers = iter(outcomes)
+                if not all(isinstance(answer, ScorerError) for answer in answers):
+                    await self._check_model(send, answers)
+            self._size = max(1, min(int(fitting), 2 * self._size, self._work.most_rows))
         return [
-            (row, InvalidRequest(row.problem, code="bad_row") if row.problem else next(answers))
-            for row, _ in batch
+            (row, item if isinstance(item, ScorerError) else answers.popleft())
+            for row, item in batch
+            if answers or isinstance(item, ScorerError)
         ]
+
+    async def _check_model(self, send: Send, answers: Iterable[object]) -> None:
+        """A service may restart between two tries of a batch, and no reply names its precision."""
+        began = ServedModel(self._backend.model, self._backend.precision)
+        seen = [ServedModel(answer.model) for answer in answers if isinstance(answer, Score)]
+        for now in seen + await send([SERVED_MODEL]):
+            if isinstance(now, ServedModel) and now.differs_from(began):
+                raise ScorerError(
+                    f"The service changed its model from {began} to {now}. Serve the first again."
+                )

@@ -12,7 +12,7 @@ from scorer.tables.table import Table
 from scorer.tasks.task import Task
 
 STATE_VERSION = 1
-_NOT_SCORED = ("version", "label", "threshold")  # Changing these changes no output line.
+_NOT_SCORED = ("version", "label", "labels_are", "threshold")  # These change no output line.
 
 
 class State(msgspec.Struct, frozen=True):
@@ -22,16 +22,18 @@ class State(msgspec.Struct, frozen=True):
     encoding: str | None
     task_sha256: str | None
     model: str
+    precision: str | None = None  # None if the service did not say, or scorer did not yet ask.
+    rows: int | None = None  # The input's. None if scorer did not yet count `Valueless` rows.
 
 
 def state_of(table: Table, task: Task | None) -> State:
-    """The model is filled in once it has loaded."""
+    """The rest is filled in once the model has loaded."""
     task_digest = None
     if task:
         # Sorted pairs, not sorted keys all the way down: the order of the labels matters.
         fields = sorted((k, v) for k, v in task.as_data().items() if k not in _NOT_SCORED)
         task_digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
-    file, input_digest = table.file, table.digest()
+    file, input_digest = table.file, table.watch.digest()
     if file.delimiter or file.format:  # The same bytes may then be other rows.
         reading = json.dumps([input_digest, file.delimiter, file.format])
         input_digest = hashlib.sha256(reading.encode()).hexdigest()

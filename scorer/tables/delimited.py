@@ -10,12 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from scorer.charset import is_damaged
-from scorer.tables.grid import Line, filled, find_header, grid_source
-from scorer.tables.records import Source
+from scorer.tables.grid import Header, Line, filled, find_header, grid_source
+from scorer.tables.records import Source, Unreadable
 from scorer.tables.streams import NOT_TEXT, open_text
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
+_FENCE = re.compile(r"(`{3,}|~{3,}) ?(csv|tsv|text|txt|plaintext)?", re.IGNORECASE)
 _SAMPLE_ROWS = 20
 _ADVICE = " If those are split wrongly, name the --delimiter or the --format."
 _AMBIGUOUS_QUOTE = (
@@ -43,7 +44,27 @@ def delimited(
         any(cell.startswith(" ") for cell in line.cells[1:]) for line in sample if line.cells[1:]
     )
     read = partial(lines, delimiter, spaced and delimiter not in (_NO_DELIMITER, " "))
-    return replace(grid_source(read, find_header(read(), expected)), advice=_ADVICE)
+    header = find_header(read(), expected)
+    fenced = any(map(_is_fence, islice(filled(read()), header.position)))
+    return replace(grid_source(lambda: _unfenced(read(), header, fenced), header), advice=_ADVICE)
+
+
+def _unfenced(lines: Iterator[Line], header: Header, fenced: bool) -> Iterator[Line]:
+    """A table that was copied from Markdown ends at its fence. What follows that is prose."""
+    rows = filled(lines)
+    yield from islice(rows, header.position + 1)
+    for line in rows:
+        if not (_is_fence(line) and (fenced or len(header.names) > 1)):
+            yield line
+        elif fenced:
+            if any(map(_is_fence, rows)):
+                raise Unreadable("It has several Markdown code blocks. Keep one, or join them.")
+        elif following := next(rows, None):  # With no opening fence, only the last line is one.
+            yield from (line, following)
+
+
+def _is_fence(line: Line) -> bool:
+    return len(line.cells) == 1 and bool(_FENCE.fullmatch(line.cells[0].strip()))
 
 
 def _lines(

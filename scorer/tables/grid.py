@@ -1,11 +1,12 @@
 """From rows of cells to records: finds the header, and names each cell."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from scorer.tables.records import Record, Source, loose
+from scorer.tables.records import Record, Source, Valueless, loose
 
 HEADER_WITHIN = 50  # Rows, counting those that are not blank.
 
@@ -23,7 +24,7 @@ class Header:
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
-    return (line for line in lines if line.problem or not all(map(_is_blank, line.cells)))
+    return (line for line in lines if line.problem or not all(map(is_blank, line.cells)))
 
 
 def find_header(lines: Iterable[Line], expected: Sequence[str]) -> Header:
@@ -46,15 +47,19 @@ def find_header(lines: Iterable[Line], expected: Sequence[str]) -> Header:
 
 def grid_source(lines: Callable[[], Iterator[Line]], header: Header) -> Source:
     names = list(header.names)
-    while names and _is_blank(names[-1]):
+    while names and is_blank(names[-1]):
         names.pop()
     keys, width = unique_names(names), len(names)
 
     def records() -> Iterator[Record]:
-        for cells, problem in islice(filled(lines()), header.position + 1, None):
+        below = lines()
+        deque(islice(filled(below), header.position + 1), maxlen=0)
+        for cells, problem in below:
+            if not problem and all(is_blank(c) and not isinstance(c, Valueless) for c in cells):
+                continue
             if width > 1 and cells and [str(cells[0]).lstrip("\ufeff"), *cells[1:width]] == names:
                 continue  # The header again, where two exports were joined.
-            if not all(map(_is_blank, cells[len(header.names) :])):
+            if not all(map(is_blank, cells[len(header.names) :])):
                 problem = problem or (
                     f"The row has {len(cells)} cells and the header has {width}. Put quotes around "
                     "a cell that holds the delimiter."
@@ -76,8 +81,8 @@ def unique_names(names: Iterable[str]) -> list[str]:
 
 
 def _is_title(cells: Sequence[str]) -> bool:
-    return all(map(_is_blank, cells[1:]))
+    return all(map(is_blank, cells[1:]))
 
 
-def _is_blank(cell: Any) -> bool:
+def is_blank(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()

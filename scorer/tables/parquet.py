@@ -1,13 +1,14 @@
 """Parquet, a batch of rows at a time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
-from scorer.tables.records import Record, Source, Unreadable
+from scorer.tables.records import Record, Source, Unreadable, Valueless
 
 
 def parquet(path: Path) -> Source:
@@ -15,8 +16,8 @@ def parquet(path: Path) -> Source:
         try:
             with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
                 for batch in file.iter_batches(batch_size=1024, use_threads=False):
-                    for cells in batch.to_pylist():
-                        yield Record({name: _plain(cell) for name, cell in cells.items()})
+                    for cells in zip(*map(_column, batch.columns), strict=True):
+                        yield Record(dict(zip(batch.schema.names, cells, strict=True)))
         except (pyarrow.ArrowException, ValueError) as error:
             raise _damaged(error) from None
 
@@ -24,6 +25,30 @@ def parquet(path: Path) -> Source:
         return Source(records, pyarrow.parquet.read_schema(path).names)
     except pyarrow.ArrowException as error:
         raise _damaged(error) from None
+
+
+def _column(column: pyarrow.Array) -> list[Any]:
+    try:
+        return list(map(_plain, column.to_pylist()))
+    except (ValueError, OverflowError):
+        return list(map(_awkward, column))
+
+
+def _awkward(cell: pyarrow.Scalar) -> Any:
+    """Python's types cannot hold nanoseconds, or a year past 9999. Arrow can write them as text."""
+    with suppress(ValueError, OverflowError):
+        return _plain(cell.as_py())
+    if isinstance(cell, pyarrow.StructScalar):
+        return _plain({name: _inner(field) for name, field in cell.items()})
+    if isinstance(cell, pyarrow.ListScalar):
+        return list(map(_inner, cell.values))
+    with suppress(pyarrow.ArrowException, ValueError):
+        return cell.cast(pyarrow.string()).as_py()
+    return Valueless.holding(f"a {cell.type} that cannot be read")
+
+
+def _inner(cell: pyarrow.Scalar) -> Any:
+    return None if isinstance(value := _awkward(cell), Valueless) else value
 
 
 def _plain(cell: Any) -> Any:

@@ -5,13 +5,33 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from scorer.errors import ScorerError
 
 
 class Unreadable(ScorerError):
     """The file as a whole cannot be used. `open_table` adds its name to the message."""
+
+
+class Valueless(str):
+    """A cell that is not empty, but has no value. It is blank to all that do not need one."""
+
+    holds: str
+
+    @classmethod
+    def holding(cls, what: str) -> Self:
+        cell = cls()
+        cell.holds = what
+        return cell
+
+
+def lacking_value(values: dict[str, Any], names: Iterable[str]) -> str | None:
+    """The problem, if one of these cells is `Valueless`."""
+    for name in names:
+        if isinstance(cell := values.get(name), Valueless):
+            return f"`{name}` holds {cell.holds}."
+    return None
 
 
 class Record(NamedTuple):

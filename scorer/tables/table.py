@@ -1,6 +1,5 @@
 """A user's file as numbered rows, checked from end to end before any model loads."""
 
-import hashlib
 import shutil
 import sys
 import tempfile
@@ -14,9 +13,11 @@ from typing import Any
 from scorer.charset import Undecodable
 from scorer.errors import ScorerError, quoted
 from scorer.tables.formats import open_source
-from scorer.tables.grid import unique_names
+from scorer.tables.grid import is_blank, unique_names
 from scorer.tables.input_file import InputFile
-from scorer.tables.records import Source, Unreadable, matches
+from scorer.tables.nested import nested_values
+from scorer.tables.records import Record, Source, Unreadable, lacking_value, matches
+from scorer.tables.watch import Watch
 from scorer.wire import suggestion
 
 ID = "id"
@@ -36,18 +37,22 @@ class Table:
         self, file: InputFile, path: Path, required: Sequence[str], optional: Sequence[str]
     ) -> None:
         self.file = file
-        self._path = path
         self._wanted = list(dict.fromkeys([*required, *optional, ID]))
-        self._source: Source = open_source(file, path, self._wanted)
+        self._needed = required or optional
+        self.watch = Watch(path, file.name)
+        outermost = [name.partition(".")[0] for name in self._wanted if "." in name]
+        self._source: Source = open_source(file, path, self._wanted + outermost)
         self.has_header = self._source.header is not None
-        self._stamp = self._current_stamp()
+        self._keeps_valueless = True
 
         seen = dict.fromkeys(unique_names(self._source.header or ()))
+        self._unreached = {name for name in self._wanted if "." in name}
         self.size, first_problem = 0, None
-        for cells, problem in self._source.records():
+        for cells, problem in self._records():
             self.size += 1
             first_problem = first_problem or problem
             seen.update(dict.fromkeys(cells))
+            self._unreached -= nested_values(cells, self._unreached).keys()
         self.columns = list(seen)
         if not self.columns:
             raise Unreadable(
@@ -71,7 +76,7 @@ class Table:
                 raise Unreadable(
                     f"{len(found)} columns could be `{name}`: {_listed(found)}. Rename all but one."
                 )
-            if not found and name in required:
+            if not found and name in required and not self._is_nested(name):
                 raise Unreadable(
                     f"It has no column `{name}`.{suggestion(name, self.columns)} Its columns are "
                     f"{_listed(self.columns)}.{self.advice}"
@@ -83,34 +88,40 @@ class Table:
         return self._source.advice
 
     def has(self, column: str) -> bool:
-        return bool(self._spellings[column])
+        return bool(self._spellings[column]) or self._is_nested(column)
+
+    def _is_nested(self, name: str) -> bool:
+        return "." in name and name not in self._unreached
+
+    def skip_valueless_rows(self) -> None:
+        """Counts a row that has nothing but `Valueless` cells as blank, as some older jobs did."""
+        self._keeps_valueless = False
+        with _naming(self.file):
+            self.size = sum(1 for _ in self._records())
 
     def rows(self) -> Iterator[Row]:
         """Reads the file again from its start."""
-        self._check_unchanged()
-        with _naming(self.file):
-            for number, (cells, problem) in enumerate(self._source.records(), 1):
-                values = {}
+        dotted = list(filter(self._is_nested, self._wanted))
+        with _naming(self.file), self.watch:
+            for number, (cells, problem) in enumerate(self._records(), 1):
+                self.watch.check()
+                values = nested_values(cells, dotted)
                 for name, spellings in self._spellings.items():
                     if found := [spelling for spelling in spellings if spelling in cells]:
                         values[name] = cells[found[0]]
                     if len(found) > 1 and name not in (ID, *found):
                         problem = f"{len(found)} fields could be `{name}`: {_listed(found)}."
+                problem = problem or lacking_value(values, self._needed)
                 yield Row(number, cells, values, problem, self._source.is_grid)
-        self._check_unchanged()
 
-    def digest(self) -> str:
-        with self._path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = self._path.stat()
-        return status.st_size, status.st_mtime_ns
-
-    def _check_unchanged(self) -> None:
-        with _naming(self.file):
-            if self._current_stamp() != self._stamp:
-                raise Unreadable("It changed while the job was reading it.")
+    def _records(self) -> Iterator[Record]:
+        for cells, problem in self._source.records():
+            # Formulas are often filled down past the data, in a column that nothing needs.
+            is_spare = self._source.is_grid and not problem and all(map(is_blank, cells.values()))
+            if is_spare and self._keeps_valueless:
+                is_spare = not lacking_value(nested_values(cells, self._needed), self._needed)
+            if not is_spare:
+                yield Record(cells, problem)
 
 
 @contextmanager

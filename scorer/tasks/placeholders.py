@@ -41,14 +41,23 @@ def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str]
 
 
 def value_of(values: Mapping[str, Any], column: str) -> Any:
-    if column not in values:
-        near = suggestion(column, [name for name in list(values)[:200] if len(name) < 100])
-        raise InvalidRequest(
-            f"`input` has no `{column}`, which the task needs.{near}",
-            param=f"input.{column}",
-            code="missing_input",
-        )
-    return values[column]
+    """A dotted name reaches into objects and lists. A field that has the whole name wins."""
+    place: Any = values
+    name, dot = column, "."
+    while dot:
+        if isinstance(place, Mapping) and name in place:
+            return place[name]
+        head, dot, name = name.partition(".")
+        try:
+            place = place[int(head) if isinstance(place, list) and head.isdecimal() else head]
+        except (LookupError, TypeError, ValueError):
+            near = suggestion(column, [name for name in list(values)[:200] if len(name) < 100])
+            raise InvalidRequest(
+                f"`input` has no `{column}`, which the task needs.{near}",
+                param=f"input.{column}",
+                code="missing_input",
+            ) from None
+    return place
 
 
 def as_text(value: Any, column: str) -> str:

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from scorer.api import Message, ScoreRequest, TokenId
+from scorer.api import Message, Notice, ScoreRequest, TokenId
 from scorer.errors import InvalidRequest, quoted
 from scorer.tasks.placeholders import split
 from scorer.wire import convert
 
 FORMAT_VERSION = 1
 MAX_OPTIONS = 255
+LabelsAre = Literal["names", "indices", "indices_from_1", "letters", "columns"]
 
 
 class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -44,6 +45,7 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     weights: list[list[float]] = []
     # Where `token_ids` are read. The two differ only if a token spans the join.
     read_after: Literal["context", "prompt"] = "context"
+    precision: str | None = None
 
 
 class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -64,6 +66,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
 
     candidates_from: str | list[str] | None = None
     label: str | None = None
+    labels_are: LabelsAre | None = None
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
     question: Question | None = None
     window: Window | None = None
@@ -112,6 +115,23 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
                 param="task",
                 code="fitted_on_another_model",
             )
+
+    def precision_notice(self, precision: str | None) -> Notice | None:
+        """Another precision moves a fit's inputs a little, where another model voids them."""
+        fitted = self.fit.precision if self.fit else None
+        if not fitted or precision in (None, "", fitted):
+            return None
+        return Notice(
+            "fitted_in_another_precision",
+            f"The task was fitted in {quoted(fitted)}, and this service runs in "
+            f"{quoted(precision or '')}. Check it with `scorer eval`, or fit it again.",
+        )
+
+    def label_list_column(self) -> str | None:
+        """Hugging Face data keeps each option's key, such as "A", in a list beside the texts."""
+        source = self.candidates_from
+        parent, dot, field = source.rpartition(".") if isinstance(source, str) else ("", "", "")
+        return f"{parent}.label" if dot and field != "label" else None
 
     def _candidate_texts(self) -> list[str]:
         groups = self.candidates.values() if isinstance(self.candidates, dict) else ()

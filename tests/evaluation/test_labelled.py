@@ -8,13 +8,16 @@ from scorer.errors import ScorerError
 from scorer.evaluation.labelled import open_labelled
 from scorer.tables.input_file import InputFile
 from scorer.tasks.task import Task
-from tests.support.jobs import saved
+from tests.support.jobs import run, saved
+from tests.support.stand_in import StandIn
+
+PETS = ["cat", "dog", "eel"]
+ROW = {"text": "t", "list": ["1", "0", "x"], "A": "one", "B": "two", "notes": ["G", "A", "F"]}
+ROW |= {"options": {"text": ["1", "2", "3"], "label": ["2", "1", "3"]}}
 
 
 def gold(folder, values, **source):
-    rows = [
-        {"text": "t", "list": ["1", "0", "x"], "A": "one", "B": "two", "gold": v} for v in values
-    ]
+    rows = [ROW | {"gold": value} for value in values]
     task = Task(prompt="{text}", label="gold", **source)
     with open_labelled(InputFile(saved(folder, "in.json", json.dumps(rows))), task) as labelled:
         found = []
@@ -42,9 +45,26 @@ def gold(folder, values, **source):
             ["yes", "no", "yes", None, None],
         ),
         ({"candidates": ["no", "yes"]}, ["yes", 0], "names", ["yes", None]),
-        ({"candidates": ["1", "2", "3"]}, [1, "2.0", 0], "names", ["1", "2", None]),
+        ({"candidates": ["1", "2", "3"]}, [1, "2.0", 7], "names", ["1", "2", None]),
+        ({"candidates": ["B", "A"]}, ["A"], "names", ["A"]),
+        ({"candidates": ["Yes", "No"]}, [True, "FALSE"], "names", ["Yes", "No"]),
+        ({"candidates": ["ham", "spam"]}, [1, 1], "indices", ["spam", "spam"]),
+        ({"candidates": PETS}, ["c", "(A)", "B.", "Z"], "letters", ["eel", "cat", "dog", None]),
+        ({"candidates": PETS}, [0] + [1, 2] * 20, "indices", ["cat"] + ["dog", "eel"] * 20),
+        ({"candidates": PETS, "labels_are": "indices"}, [1, 3], "indices", ["dog", None]),
+        (
+            {"candidates": PETS, "labels_are": "indices_from_1"},
+            [1, 3, 0],
+            "indices_from_1",
+            ["cat", "eel", None],
+        ),
+        ({"candidates_from": "notes"}, ["A", "B", "C"], "letters", ["G", "A", "F"]),
+        ({"candidates_from": "notes", "labels_are": "names"}, ["A"], "names", ["A"]),
+        ({"candidates_from": "notes", "labels_are": "letters"}, ["A"], "letters", ["G"]),
+        ({"candidates_from": "options.text"}, ["2", "1"], "label_list", ["1", "2"]),
+        ({"candidates_from": ["B", "A"]}, ["A", "B"], "columns", ["one", "two"]),
         ({"candidates": ["True", "False"]}, [True, "FALSE"], "names", ["True", "False"]),
-        ({"candidates_from": "list"}, [0, "1"], "indices", ["1", "0"]),
+        ({"candidates_from": "list"}, [0, "2"], "indices", ["1", "x"]),
         ({"candidates_from": "list"}, [0, "x"], "names", ["0", "x"]),
         ({"candidates_from": ["A", "B"]}, ["b", "A"], "columns", ["two", "one"]),
     ],
@@ -54,7 +74,45 @@ def test_gold_is_read_one_way_for_the_column(source, values, reading, found, tmp
 
 
 def test_gold_that_cannot_be_right_stops_the_run(tmp_path):
-    with pytest.raises(ScorerError, match=r"Row 2 has the gold index 2.*count from 1"):
+    with pytest.raises(
+        ScorerError, match=r"Row 2 has the gold index 2.*count from 1.*indices_from_1"
+    ):
         gold(tmp_path, [1, 2], candidates=["no", "yes"])
     with pytest.raises(ScorerError, match="No value in `gold` names a candidate"):
         gold(tmp_path, ["spam"], candidates=["no", "yes"])
+
+
+@pytest.mark.parametrize(
+    ("source", "values", "both"),
+    [
+        ({"candidates_from": "list"}, [0, "1"], ("names", "indices")),
+        ({"candidates_from": "list"}, [0, 1] * 10 + [2], ("indices", "names")),
+        ({"candidates_from": "notes"}, ["A"], ("names", "letters")),
+        ({"candidates": PETS}, [1, 2], ("indices", "indices_from_1")),
+        ({"candidates": ["1", "2", "3"]}, [0, 1, 2], ("indices", "names")),
+    ],
+)
+def test_two_readings_that_fit_are_both_named(source, values, both, tmp_path):
+    with pytest.raises(ScorerError, match="--labels-are {} or --labels-are {},".format(*both)):
+        gold(tmp_path, values, **source)
+
+
+def test_a_flag_that_may_be_read_upside_down_gets_a_warning(tmp_path, caplog):
+    assert gold(tmp_path, [0, 1], candidates=["no", "yes"]) and not caplog.text
+    assert gold(tmp_path, [0, 1], candidates=["yes", "no"]) == ("indices", ["yes", "no"])
+    assert '1 means "no"' in caplog.text
+
+
+def test_the_flag_wins_over_the_task_and_scores_nothing_again(tmp_path):
+    rows = saved(tmp_path, "in.csv", "text,gold\na,1\nb,1\n")
+    task = 'prompt = "{text}"\ncandidates = ["negative", "positive"]\nlabel = "gold"\n'
+
+    def accuracy(reading, *flags):
+        path = saved(tmp_path, "task.toml", f'{task}labels_are = "{reading}"')
+        job = ["eval", rows, "--task", path, "--url", service.url, "-o", tmp_path / "out.jsonl"]
+        return json.loads(run(*job, "--json", *flags).stdout)["accuracy"]
+
+    with StandIn() as service:  # It chooses "negative".
+        assert (accuracy("indices"), accuracy("indices_from_1")) == (0, 1)
+        assert accuracy("indices", "--labels-are=indices_from_1") == 1
+    assert len(service.scored) == 2

@@ -1,6 +1,5 @@
 """`scorer batch`: what it writes, and that nothing is lost."""
 
-import csv
 import json
 import os
 import pty
@@ -14,55 +13,25 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import SENTIMENT, command, lines_of, peak_megabytes, run, write_reviews
-from tests.support.stand_in import StandIn
+from tests.support.jobs import (
+    SENTIMENT,
+    assert_resumes,
+    cells_of,
+    command,
+    holds,
+    numbers_in,
+    peak_megabytes,
+    run,
+    write_reviews,
+)
 
 VERSION_1 = Path(__file__).parent / "stored" / "version_1"
 NEVER_LOADED = "--model=/no/such/model"
 
 
-@pytest.fixture
-def service():
-    with StandIn() as running:
-        yield running
-
-
-@pytest.fixture(params=["out.jsonl", "out.csv"])
-def out(request, tmp_path):
-    return tmp_path / request.param
-
-
-@pytest.fixture
-def job(service, out, tmp_path):
-    """The arguments of a job of 300 rows."""
-    rows = write_reviews(tmp_path / "in.csv", 300)
-    return ["batch", rows, "--task", SENTIMENT, "--url", service.url, "--output", out]
-
-
-def cells_of(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def numbers_in(path):
-    return [int(line["row"]) for line in (cells_of if path.suffix == ".csv" else lines_of)(path)]
-
-
-def assert_resumes(job, out):
-    done = len(numbers_in(out))
-    assert 0 < done < 300
-    with StandIn() as fresh:  # The first may still be answering the stopped job.
-        assert run(*job, "--url", fresh.url).exit_code == 0
-    assert numbers_in(out) == list(range(1, 301)) and len(fresh.scored) == 300 - done
-
-
 def piped(rows, server):
     job = command("batch", "-", "--output", "-", "--url", server.url)
     return subprocess.run(job, input=rows, capture_output=True, text=True)
-
-
-def holds(items, number):
-    return any(item["input"]["review"].startswith(f"Review {number}:") for item in items)
 
 
 def test_rows_are_requests_and_a_bad_one_is_an_error_line(qwen3):
@@ -181,7 +150,7 @@ def test_only_the_same_job_resumes(job, service, out, tmp_path):
     run(*job)
     out.write_bytes(part := out.read_bytes()[:5000])
     (task := tmp_path / "other.toml").write_text(SENTIMENT.read_text().replace("Review:", "Text:"))
-    assert "another task" in run(*job, "--task", task).stderr
+    assert "another task" in run(*job[:3], task, *job[4:]).stderr
     service.model = "other"
     assert "another model" in run(*job).stderr
     write_reviews(job[1], 301)
@@ -211,7 +180,7 @@ def test_a_model_that_changes_mid_job_stops_it(job, service):
 
 def test_a_task_fitted_on_another_model_is_refused(job, service, out, tmp_path):
     (task := tmp_path / "fit.toml").write_text(SENTIMENT.read_text() + '[fit]\nmodel = "other"\n')
-    assert 'fitted on "other"' in run(*job, "--task", task).stderr
+    assert 'fitted on "other"' in run(*job[:3], task, *job[4:]).stderr
     assert not service.scored and not out.exists()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from scorer.cli import main
+from tests.support.stand_in import StandIn
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 SENTIMENT = EXAMPLES / "sentiment.toml"
@@ -44,6 +45,29 @@ def saved(folder, name, content):
 
 def lines_of(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def cells_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def numbers_in(path):
+    return [int(line["row"]) for line in (cells_of if path.suffix == ".csv" else lines_of)(path)]
+
+
+def holds(items, *numbers):
+    """Whether one of these rows of `write_reviews` is among the items."""
+    starts = tuple(f"Review {number}:" for number in numbers)
+    return any(item["input"]["review"].startswith(starts) for item in items)
+
+
+def assert_resumes(job, out):
+    done = len(numbers_in(out))
+    assert 0 < done < 300
+    with StandIn() as fresh:  # The first may still be answering the stopped job.
+        assert run(*job, "--url", fresh.url).exit_code == 0
+    assert numbers_in(out) == list(range(1, 301)) and len(fresh.scored) == 300 - done
 
 
 def peak_megabytes(*args):

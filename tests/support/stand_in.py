@@ -83,6 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             script.scored += items
             score = reply(script.logprobs, script.model)
+            if "logprob_token_ids" in body.get("task", ()):
+                score["token_id_logprobs"] = [-1.0] * len(body["task"]["logprob_token_ids"])
             data = [script.error(item) or score for item in items]
             self._send(200, {"object": "list", "data": data} if "items" in body else data[0])
 

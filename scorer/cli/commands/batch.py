@@ -4,7 +4,14 @@ from contextlib import ExitStack
 
 import click
 
-from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
+from scorer.cli.job_options import (
+    Once,
+    concurrency_option,
+    input_options,
+    keep_going_option,
+    overwrite_option,
+    retry_errors_option,
+)
 from scorer.cli.target import reach, target_options
 from scorer.tables.input_file import InputFile
 
@@ -15,9 +22,14 @@ from scorer.tables.input_file import InputFile
     "--output", "-o", required=True, help="JSON Lines, or CSV if it ends in .csv. - is stdout."
 )
 @click.option(
-    "--task", "task_name", help="A task file or built-in task. Default: rows are requests."
+    "--task",
+    "task_name",
+    cls=Once,
+    help="A task file or built-in task. Default: rows are requests.",
 )
 @overwrite_option
+@retry_errors_option
+@keep_going_option
 @concurrency_option
 @click.option("--ray", metavar="ADDRESS", help="Load --model on this Ray cluster, or on `local`.")
 @click.option("--workers", type=click.IntRange(1), help="Engines to run with --ray. Default: 1.")
@@ -27,6 +39,8 @@ def command(
     output: str,
     task_name: str | None,
     overwrite: bool,
+    retry_errors: bool,
+    keep_going: bool,
     concurrency: int,
     ray: str | None,
     workers: int | None,
@@ -36,8 +50,8 @@ def command(
 ) -> None:
     """Score every row of a file.
 
-    INPUT is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, or - for standard input. After an
-    interruption, the same command resumes.
+    INPUT is JSON Lines, JSON, CSV, TSV, Parquet or xlsx, or - for standard input. It may be an
+    OpenAI Batch file. After an interruption, the same command resumes.
 
     Example: scorer batch reviews.csv --task sentiment.toml --output scores.csv
     """
@@ -61,6 +75,6 @@ def command(
             backend = stack.enter_context(ray_backend(ray, model, workers or 1, concurrency))
         else:
             backend = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
-        run_job(backend, task, table, written)
+        run_job(backend, task, table, written, retry_errors=retry_errors, keep_going=keep_going)
     written.tally.raise_for_errors()
     click.echo(f"Scored {written.tally.rows:,} rows, with no errors.", err=True)

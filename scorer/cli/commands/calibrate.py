@@ -6,16 +6,17 @@ from pathlib import Path
 import click
 import msgspec
 
-from scorer.cli.job_options import input_options
+from scorer.cli.job_options import Once, input_options, keep_going_option, labels_are_option
 from scorer.cli.target import reach, target_options
 from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
+from scorer.tasks.task import LabelsAre
 
 
 @click.command()
 @input_options
-@click.option("--task", "task_name", required=True, help="A task file or built-in task.")
+@click.option("--task", "task_name", cls=Once, required=True, help="A task file or built-in task.")
 @click.option(
     "--output",
     "-o",
@@ -24,6 +25,7 @@ from scorer.tables.input_file import InputFile
     help="The new task file.",
 )
 @click.option("--label", help="The gold column. Default: the task's `label`.")
+@labels_are_option
 @click.option(
     "--false-positive-rate",
     type=click.FloatRange(0, 1),
@@ -32,6 +34,7 @@ from scorer.tables.input_file import InputFile
     help="For a task with a threshold: the share of negative rows that it may flag.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@keep_going_option
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 @target_options
 def command(
@@ -39,8 +42,10 @@ def command(
     task_name: str,
     output: Path,
     label: str | None,
+    labels_are: LabelsAre | None,
     false_positive_rate: float,
     overwrite: bool,
+    keep_going: bool,
     as_json: bool,
     url: str | None,
     model: str | None,
@@ -61,10 +66,12 @@ def command(
         raise ScorerError(f"{output} exists. Choose another --output, or pass --overwrite.")
     if not os.access(output.parent, os.W_OK):
         raise ScorerError(f"Cannot write {output}: its folder is missing, or it is read-only.")
-    with open_labelled(file, load_task(task_name), label) as labelled:
+    with open_labelled(file, load_task(task_name), label, labels_are) as labelled:
         counts = count_gold(labelled)
         with reach(url, model, api_key) as address:
-            result = calibrate(ServiceBackend(address), labelled, counts, false_positive_rate)
+            result = calibrate(
+                ServiceBackend(address), labelled, counts, false_positive_rate, keep_going
+            )
     save_task(result.task, output)
 
     rows = result.tally.rows - result.tally.errors

@@ -8,17 +8,27 @@ from typing import Any
 import click
 import msgspec
 
-from scorer.cli.job_options import concurrency_option, input_options, overwrite_option
+from scorer.cli.job_options import (
+    Once,
+    concurrency_option,
+    input_options,
+    keep_going_option,
+    labels_are_option,
+    overwrite_option,
+    retry_errors_option,
+)
 from scorer.cli.target import reach, target_options
 from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError, quoted
 from scorer.tables.input_file import InputFile
+from scorer.tasks.task import LabelsAre
 
 
 @click.command()
 @input_options
-@click.option("--task", "task_name", required=True, help="A task file or built-in task.")
+@click.option("--task", "task_name", cls=Once, required=True, help="A task file or built-in task.")
 @click.option("--label", help="The gold column. Default: the task's `label`.")
+@labels_are_option
 @click.option("--positive", help="Which of two labels recall is about. Default: the second.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as one JSON object.")
 @click.option(
@@ -28,17 +38,22 @@ from scorer.tables.input_file import InputFile
     "--output", "-o", help="Keep the scores here, as `batch` does, so that it can resume."
 )
 @overwrite_option
+@retry_errors_option
+@keep_going_option
 @concurrency_option
 @target_options
 def command(
     file: InputFile,
     task_name: str,
     label: str | None,
+    labels_are: LabelsAre | None,
     positive: str | None,
     as_json: bool,
     report: Path | None,
     output: str | None,
     overwrite: bool,
+    retry_errors: bool,
+    keep_going: bool,
     concurrency: int,
     url: str | None,
     model: str | None,
@@ -56,11 +71,13 @@ def command(
 
     if output == "-":
         raise click.UsageError("The metrics go to standard output, so --output needs a file.")
+    if retry_errors and not output:
+        raise click.UsageError("--retry-errors needs the --output of the earlier run.")
     if report:
         _check_report(report, others=[file.path, task_name, output], overwrite=overwrite)
     task = load_task(task_name)
     with ExitStack() as stack:
-        labelled = stack.enter_context(open_labelled(file, task, label))
+        labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
         written = None
         if output:
             written = stack.enter_context(
@@ -72,7 +89,15 @@ def command(
 
         evaluation = Evaluation(labelled, positive)
         service = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
-        run_job(service, task, labelled.table, written, evaluation.add)
+        run_job(
+            service,
+            task,
+            labelled.table,
+            written,
+            evaluation.add,
+            retry_errors=retry_errors,
+            keep_going=keep_going,
+        )
 
     summary = evaluation.summary(service.model)
     click.echo(msgspec.json.encode(summary) if as_json else _summary_text(summary))

@@ -13,19 +13,23 @@ from pathlib import Path
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend
 
+_FORWARDED = ("SCORER_", "HF_", "VLLM_")
 # These say where a service listens and who may call it, which each worker decides for itself.
-_NOT_FORWARDED = ("SCORER_API_KEY", "SCORER_URL", "SCORER_HOST", "SCORER_PORT")
+_NOT_FORWARDED = (
+    "SCORER_API_KEY",
+    "SCORER_URL",
+    "SCORER_HOST",
+    "SCORER_PORT",
+    "VLLM_HOST_IP",
+    "VLLM_PORT",
+)
 
 
 @contextmanager
 def ray_backend(address: str, model: str, workers: int, in_flight: int) -> Iterator[Backend]:
     if importlib.util.find_spec("ray") is None:
         raise ScorerError("--ray needs Ray. Install scorer with its `ray` extra.")
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith("SCORER_") and not name.startswith(_NOT_FORWARDED)
-    }
+    environment = worker_environment(os.environ)
     with ExitStack() as stack:
         private = {}
         if address == "local":
@@ -46,6 +50,15 @@ def ray_backend(address: str, model: str, workers: int, in_flight: int) -> Itera
 
         share = worker_share([node["Resources"] for node in ray.nodes() if node["Alive"]], workers)
         yield RayWorkers(model, environment, share, workers, in_flight)
+
+
+def worker_environment(ours: Mapping[str, str]) -> dict[str, str]:
+    """It may hold a token, so it goes as an actor's argument: Ray shows a `runtime_env`."""
+    return {
+        name: value
+        for name, value in ours.items()
+        if name.startswith(_FORWARDED) and not name.startswith(_NOT_FORWARDED)
+    }
 
 
 def private_ray_environment(home: Path) -> dict[str, str]:

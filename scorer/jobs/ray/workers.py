@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
-from scorer.client import AsyncClient
+from scorer.client import SERVED_MODEL, ServedModel
 from scorer.errors import ScorerError, Unavailable
-from scorer.jobs.backend import Item, Outcome, Send, send_batch
+from scorer.jobs.backend import Send, send_all
 from scorer.local import local_service
+from scorer.transport import AsyncTransport, Call
 
 log = logging.getLogger(__name__)
 
@@ -23,23 +24,20 @@ _LOSSES = 4  # Workers that may be lost under one batch before it is taken for t
 class EngineActor:
     """Failures are returned, since Ray would wrap a raised one in a traceback."""
 
-    async def start(self, model: str, environment: dict[str, str]) -> str | ScorerError:
+    async def start(self, model: str, environment: dict[str, str]) -> ServedModel | ScorerError:
         self._service = ExitStack()  # Never closed: the service ends when this process does.
         try:
             service = local_service(model, progress=log.info, environment=environment)
             address = await asyncio.to_thread(self._service.enter_context, service)
-            self._client = AsyncClient(address.url, api_key=address.api_key)
-            return await self._client.model_name()
+            self._transport = AsyncTransport(address.url, address.api_key)
+            return await self._transport.send(SERVED_MODEL)
         except ScorerError as error:
             return error
 
-    async def score(
-        self, items: list[Item], task: dict[str, Any] | None
-    ) -> list[Outcome] | ScorerError:
-        try:
-            return await send_batch(self._client, items, task)
-        except ScorerError as error:
-            return error
+    async def send(self, calls: Sequence[Call[Any]]) -> list[Any] | ScorerError:
+        """One failure stands for all if the engine is gone."""
+        results = await send_all(self._transport, calls)
+        return next((r for r in results if isinstance(r, ScorerError) and r.status == 503), results)
 
 
 @dataclass(eq=False)
@@ -72,14 +70,8 @@ class RayWorkers:
         self._left, self._last_cause = workers, ""
         log.warning("Loading %s on %d Ray workers.", model, workers)
         self._first = [self._launch() for _ in range(workers)]
-        (started,), _ = ray.wait([worker.started for worker in self._first])
-        try:
-            name = ray.get(started)
-        except ray.exceptions.RayError as error:
-            raise Unavailable(f"A Ray worker could not start: {error}") from None
-        if isinstance(name, ScorerError):
-            raise name
-        self.model: str = name
+        self._served = _first_loaded([worker.started for worker in self._first])
+        self.model, self.precision = self._served
 
     def _launch(self) -> _Worker:
         actor = self._actors.remote()
@@ -99,6 +91,8 @@ class RayWorkers:
         while True:
             if isinstance(started := await _result(worker.started), ScorerError):
                 worker.cause = started.message
+            elif started.differs_from(self._served):  # Machines may choose different precisions.
+                worker.cause = f"It loaded {started}, not {self._served}. Set SCORER_DTYPE."
             else:
                 self._ready.append(worker)
                 self._changed.set()
@@ -113,13 +107,11 @@ class RayWorkers:
         self._left, self._last_cause = self._left - 1, worker.cause
         self._changed.set()
 
-    async def _send(self, items: list[Item], task: dict[str, Any] | None) -> list[Outcome]:
+    async def _send(self, calls: Sequence[Call[Any]]) -> list[Any]:
         for _ in range(_LOSSES):
             worker = await self._least_busy()
             worker.busy += 1
-            outcomes: list[Outcome] | ScorerError = await _result(
-                worker.actor.score.remote(items, task)
-            )
+            outcomes: list[Any] | ScorerError = await _result(worker.actor.send.remote(calls))
             worker.busy -= 1
             self._changed.set()
             if not isinstance(outcomes, ScorerError):
@@ -140,6 +132,21 @@ class RayWorkers:
             self._changed.clear()
             await self._changed.wait()
         return min(free, key=lambda worker: worker.busy)
+
+
+def _first_loaded(starting: list[Any]) -> ServedModel:
+    """A worker that fails is the first to answer, so only the failure of all ends the job."""
+    failures = []
+    while starting:
+        (started,), starting = ray.wait(starting)
+        try:
+            result: ServedModel | ScorerError = ray.get(started)
+        except ray.exceptions.RayError as error:
+            result = Unavailable(f"A Ray worker could not start: {error}")
+        if not isinstance(result, ScorerError):
+            return result
+        failures.append(result)
+    raise failures[0]
 
 
 async def _result(reference: Any) -> Any:

@@ -1,0 +1,72 @@
+"""OpenAI's Batch format: each line is a whole request, and each output line is its response."""
+
+from typing import Any
+
+import msgspec
+
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.jobs.backend import Send
+from scorer.jobs.lines import Failure, JsonLines
+from scorer.tables.table import Row, Table
+from scorer.transport import Call
+
+Body = dict[str, Any]
+
+_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/score")
+_LINE_ID = "batch_req_"  # Then the row's number, from which a job resumes.
+
+
+def is_openai_batch(table: Table) -> bool:
+    """Asked of a table that has no task. No score request has these fields."""
+    return not table.has_header and {"url", "body"} <= set(table.columns)
+
+
+class BatchRequests:
+    most_rows = 16  # Each is a request of its own.
+
+    def item(self, row: Row) -> dict[str, Any]:
+        line = row.cells
+        if line.get("custom_id") is None:
+            raise _bad("custom_id", "is required.")
+        if str(line.get("method", "POST")).upper() != "POST":
+            raise _bad("method", "must be POST.")
+        if line.get("url") not in _ROUTES:
+            raise _bad("url", f"must be one of {', '.join(_ROUTES)}.")
+        if not isinstance(line.get("body"), dict):
+            raise _bad("body", "must be the request, as a JSON object.")
+        if line["body"].get("stream"):
+            raise _bad("body.stream", "has no meaning in a batch. Leave it out.")
+        return line
+
+    async def answers(self, send: Send, items: list[dict[str, Any]]) -> list[Body | ScorerError]:
+        return await send([Call(line["url"], line["body"], dict) for line in items])
+
+
+def _bad(field: str, problem: str) -> InvalidRequest:
+    return InvalidRequest(f"`{field}` {problem}", param=field, code="bad_row")
+
+
+class BatchLines(JsonLines):
+    def line(self, row: Row, outcome: Any) -> bytes:
+        line_id, status, body, error = f"{_LINE_ID}{row.number}", 200, outcome, None
+        if isinstance(outcome, ScorerError):
+            # Some programs look at the status, and others at `error`.
+            status, body = outcome.status, msgspec.to_builtins(outcome.reply())
+            error = {"code": outcome.code or body["error"]["type"], "message": outcome.message}
+        response = {"status_code": status, "request_id": body.get("id", line_id), "body": body}
+        fields = {
+            "id": line_id,
+            "custom_id": row.cells.get("custom_id"),
+            "response": None if error and error["code"] == "bad_row" else response,
+            "error": error,
+        }
+        return msgspec.json.encode(fields) + b"\n"
+
+    def mark(self, record: bytes) -> tuple[int, str | None]:
+        mark = msgspec.json.decode(record, type=_BatchMark)
+        return int(mark.id.removeprefix(_LINE_ID)), mark.error.message if mark.error else None
+
+
+class _BatchMark(msgspec.Struct):
+    id: str
+    error: Failure | None = None

@@ -37,12 +37,15 @@ async def apply_task(
     base = replace(request, task=None, input=None, **fields)
     values = request.input or {}
     if window := task.window:
-        return await over_windows(
+        score = await over_windows(
             as_text(value_of(values, window.column), window.column),
             window,
             lambda text: _fitted(scorer, task, base, {**values, window.column: text}),
         )
-    return await _fitted(scorer, task, base, values)
+    else:
+        score = await _fitted(scorer, task, base, values)
+    notice = task.precision_notice(scorer.model.engine.info.precision)
+    return replace(score, warnings=[*score.warnings, notice]) if notice else score
 
 
 async def _fitted(

@@ -126,6 +126,15 @@ def test_a_fit_records_its_precision(service, tmp_path, caplog):
     assert 'fitted in "float32", and this service runs in "bfloat16 gptq"' in caplog.text
 
 
+def test_a_score_warns_of_a_fit_from_another_precision(qwen3):
+    def warns(**fit):
+        task = {"prompt": "Ice is", "candidates": ["a", "b"], "fit": {"model": qwen3.model, **fit}}
+        codes = [warning["code"] for warning in qwen3.score(task=task)["warnings"]]
+        return "fitted_in_another_precision" in codes
+
+    assert [warns(), warns(precision="float32"), warns(precision="float16")] == [False, False, True]
+
+
 @pytest.mark.parametrize("rows", [[150], [300], [150, 300], [1]])
 @pytest.mark.parametrize("stray", ['r{}"', '"r{}'])
 def test_a_stray_quote_in_the_output_drops_no_row(rows, stray, job, out):

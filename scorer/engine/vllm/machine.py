@@ -7,6 +7,7 @@ from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_info
+from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from scorer.engine.vllm import card, nvidia
@@ -114,7 +115,10 @@ def _for_gpu(args: Any, shape: Any, settings: Settings, pass_tokens: int | None)
     }
     if current_platform.is_cuda():
         # FlashInfer compiles its kernels with nvcc at start-up, and a driver alone has none.
+        # vLLM looks for nvcc before it takes FlashInfer for experts, but not for these two.
         defaults["gdn_prefill_backend"] = "triton"
+        if current_platform.is_device_capability_family(100) and not has_flashinfer():
+            defaults["attention_backend"] = "TRITON_ATTN"
     return defaults
 
 

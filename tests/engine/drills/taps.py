@@ -1,5 +1,4 @@
-"""Compares an engine's hidden states with transformers'. It runs as a process of its own, since
-it starts vLLM itself: `python -m tests.engine.tap_check MODEL`."""
+"""Compares an engine's hidden states with transformers'."""
 
 import asyncio
 import json

@@ -1,0 +1,124 @@
+"""The worker's torch code against plain references, the branches that only a GPU takes included."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from scorer.engine.interface import Query
+from scorer.engine.tree.messages import Lineage, PassResult, RowResult, Stores
+from scorer.engine.tree.scheduler import TreeScheduler
+from scorer.engine.trie import Trie
+from scorer.engine.vllm.worker.attention import Scoring, SpanAttention, attend, store_rows
+from scorer.engine.vllm.worker.recurrence import Inputs, plan_runs, scan
+
+HEADS, KV_HEADS, SIZE = 4, 2, 16
+TRIE = Trie([(1, 2, 3, 4), (1, 5, 6), (7, 8, 9), (7, 1, 1, 1), (2,)])
+SCORINGS = {
+    "plain": Scoring(0.3),
+    "capped": Scoring(0.3, cap=0.5),
+    "alibi": Scoring(0.3, slopes=torch.tensor([0.5, 0.25, 0.1, 0.01])),
+    "sinks": Scoring(0.3, sinks=torch.tensor([3.0, 5.0, 0.0, -1.0])),
+}
+
+
+def plain_attention(query, keys, values, scoring):
+    """One row, from the keys and values of its own history alone."""
+    keys, values = (each.repeat_interleave(HEADS // KV_HEADS, 1) for each in (keys, values))
+    scores = torch.einsum("hd,thd->ht", query, keys) * scoring.scale
+    if scoring.cap:
+        scores = scoring.cap * torch.tanh(scores / scoring.cap)
+    if scoring.slopes is not None:
+        scores += scoring.slopes[:, None] * torch.arange(1 - len(keys), 1)
+    if scoring.sinks is not None:
+        scores = torch.cat((scores, scoring.sinks[:, None]), dim=1)
+    return torch.einsum("ht,thd->hd", scores.softmax(-1)[:, : len(keys)], values).flatten()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # No fused kernel takes the GPU's bias here.
+@pytest.mark.parametrize("can_merge", [True, False], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("window", [None, 3, 290])
+@pytest.mark.parametrize("scoring", SCORINGS.values(), ids=SCORINGS)
+def test_attention(scoring, window, can_merge):
+    """The passes hold a first chunk, a chunk after a long prefix, and a trie cut in two."""
+    torch.manual_seed(0)
+    context = list(range(10, 545))
+    table = torch.randn(600, HEADS + 2 * KV_HEADS, SIZE)  # A query, key and value for each token.
+    store = torch.zeros(2000, KV_HEADS, 2 * SIZE)
+
+    def parts(tokens):
+        return table[tokens].split([HEADS, KV_HEADS, KV_HEADS], dim=1)
+
+    async def run_pass(batch):
+        query, key, value = parts(batch.tokens)
+        slots = [slot for span in batch.spans for slot in span.local[-span.rows :]]
+        store_rows(store, torch.tensor(slots), key, value)
+        spans = [SpanAttention(s, window, "cpu", torch.float32, can_merge) for s in batch.spans]
+        rows = attend(spans, query, store, scoring)
+        outputs.extend(rows)
+        return PassResult([RowResult([0.0] * len(r.ids), (0, 0.0), []) for r in batch.reads])
+
+    histories = [context[: n + 1] for n in range(len(context))]
+    histories += [context + [TRIE.tokens[n] for n in TRIE.lineage(m)] for m in range(1, len(TRIE))]
+    for pass_tokens in (260, 269):
+        outputs = []
+        asyncio.run(TreeScheduler(run_pass, Stores(2000), pass_tokens).read(Query(context, TRIE)))
+        for history, output in list(zip(histories, outputs, strict=True))[::-1][:40] + [
+            (histories[n], outputs[n]) for n in (0, 1, 259, 260, 300)
+        ]:
+            query, key, value = parts(history[-(window or 0) :])
+            expected = plain_attention(query[-1], key, value, scoring)
+            torch.testing.assert_close(output, expected, atol=1e-5, rtol=0)
+
+
+def test_the_gated_delta_rule_over_a_tree_matches_transformers_path_by_path():
+    from transformers.models.qwen3_5.modeling_qwen3_5 import torch_recurrent_gated_delta_rule
+
+    torch.manual_seed(0)
+    rows = 300  # Three runs, some of which go on from the middle of an earlier one.
+    parents = [-1, *(max(row - int(torch.randint(1, 6, ())), 0) for row in range(1, rows))]
+    query, key, value = torch.nn.functional.normalize(torch.randn(3, HEADS, rows, SIZE), dim=-1)
+    log_decay, beta = -0.2 * torch.rand(HEADS, rows), torch.rand(HEADS, rows)
+    states, outputs = {-1: torch.zeros(HEADS, SIZE, SIZE)}, []
+    for run in plan_runs(Lineage(parents, starts=[0]), 4, "cpu"):
+        given = (each[:, run.entries] for each in (query * SIZE**-0.5, key, value, log_decay, beta))
+        output, state_after = scan(run, Inputs(*given), states[run.after_entry])
+        states |= {run.start + row: state_after(row) for row in run.kept}
+        outputs.append(output)
+    for row in (0, 1, 127, 128, 129, 257, 299):
+        path = [row]
+        while parents[path[0]] >= 0:
+            path.insert(0, parents[path[0]])
+        alone = (
+            each[:, path].transpose(0, 1)[None] for each in (query, key, value, log_decay, beta)
+        )
+        expected, _ = torch_recurrent_gated_delta_rule(*alone, None, False)
+        torch.testing.assert_close(
+            torch.cat(outputs, 1)[:, row], expected[0, -1], atol=1e-5, rtol=0
+        )
+
+
+def test_the_fused_kernels_that_a_gpu_gets_match_the_plain_ones():
+    """vLLM's CPU build has kernels of the same names."""
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.model_executor.layers.activation import SiluAndMul
+    from vllm.model_executor.layers.layernorm import RMSNorm
+    from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
+
+    from scorer.engine.vllm.worker.kernels import quicker_forwards
+
+    with set_current_vllm_config(VllmConfig()):
+        given = {
+            SiluAndMul(): [torch.randn(5, 64)],
+            RMSNorm(64): [torch.randn(5, 64), torch.randn(5, 64)],
+            RotaryEmbedding(32, 32, 99, 1e4, True, torch.float32): [
+                torch.tensor([0, 1, 2, 2, 70]),
+                torch.randn(5, 64),
+                torch.randn(5, 32),
+            ],
+        }
+    forwards = quicker_forwards(SimpleNamespace(modules=given.keys), "cuda")
+    for module, arguments in given.items():
+        expected = module.forward_native(*(each.clone() for each in arguments))
+        torch.testing.assert_close(forwards[module](*arguments), expected)

@@ -1,6 +1,7 @@
 """Engines are slow to start and take memory. So tests share them and run grouped by engine, and
 an engine lives from its first test to its last."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -28,6 +29,7 @@ ENGINES = {
         SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
     ),
     "tree": lambda folder: Server(SMOL, ONE_CONTEXT),
+    "qwen3": lambda folder: Server(tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"),
     "gpt2": lambda folder: Server(
         GPT2,
         SMALL_CACHE,
@@ -35,7 +37,6 @@ ENGINES = {
         "--tree-cache-tokens=2400",
         "--cors-origin=https://app.example",
     ),
-    "qwen3": lambda folder: Server(tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"),
     "hybrid": lambda folder: Server(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: Server(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
@@ -65,6 +66,7 @@ def pytest_runtest_setup(item):
         for name in set(running).difference(*map(engines_of, to_come)):
             running.pop(name).stop()
             reference_for.cache_clear()
+            gc.collect()
 
 
 @pytest.fixture(scope="session")

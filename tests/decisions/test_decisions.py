@@ -83,7 +83,11 @@ def test_the_openai_client(tree, expected):
         client.decisions.create(model="x", input=[image], questions=questions)
 
 
-@pytest.mark.parametrize("name", ["tree", "portable"], ids=["without a key", "with a key"])
+@pytest.mark.parametrize(
+    "name",
+    ["tree", pytest.param("portable", marks=pytest.mark.sweep)],
+    ids=["without a key", "with a key"],
+)
 def test_jevcompat_finds_it_conformant(engines, name):
     server = engines(name)
     command = [Path(sys.executable).with_name("jevcompat"), "test", server.url]

@@ -87,6 +87,7 @@ def outside_addresses(processes):
     return found
 
 
+@pytest.mark.sweep
 def test_a_job_outlives_a_killed_worker(cluster, qwen3, tmp_path):
     head, address, env = cluster
     rows, out = write_reviews(tmp_path / "in.csv", ROWS), tmp_path / "out.jsonl"

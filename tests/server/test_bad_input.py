@@ -145,8 +145,11 @@ def test_unknown_routes_use_the_envelope(tree):
     assert "POST" in tree.refusal("/health", 405)["message"]
 
 
-def test_any_model_name_is_accepted_unless_strict(tree, gpt2):
+def test_any_model_name_is_accepted(tree):
     assert tree.score(**GOOD, model="gpt-4")["model"] == tree.model
+
+
+def test_a_strict_service_answers_only_to_its_own_name(gpt2):
     assert gpt2.refusal(status=404, **GOOD, model="gpt-4")["code"] == "model_not_found"
     assert gpt2.http.get("/v1/models").json()["data"][0]["id"] == gpt2.model
 

@@ -14,8 +14,8 @@ class Reference:
         self.tokenizer = AutoTokenizer.from_pretrained(model)
         self.model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
         self.model.requires_grad_(False)
+        self._last_rows = functools.lru_cache(maxsize=64)(self._last_rows)
 
-    @functools.lru_cache(maxsize=256)  # noqa: B019 - references live for the whole run.
     def _last_rows(self, ids, count):
         import torch
 

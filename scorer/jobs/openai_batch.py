@@ -18,7 +18,7 @@ _LINE_ID = "batch_req_"  # Then the row's number, from which a job resumes.
 
 def is_openai_batch(table: Table) -> bool:
     """Asked of a table that has no task. No score request has these fields."""
-    return not table.has_header and {"url", "body"} <= set(table.columns)
+    return not table.has_header and {"custom_id", "body"} <= set(table.columns)
 
 
 class BatchRequests:

@@ -46,6 +46,11 @@ def test_a_line_that_is_no_request_for_this_service_is_not_sent(service, tmp_pat
     assert "End --output in .jsonl" in run("batch", rows, "-o", tmp_path / "out.csv").stderr
 
 
+def test_web_pages_are_not_taken_for_requests(tmp_path):
+    rows = saved(tmp_path, "in.jsonl", '{"url": "/about", "body": "Hello."}')
+    assert "Without --task" in run("batch", rows, "-o", tmp_path / "out.jsonl").stderr
+
+
 def test_it_resumes_and_retries(service, tmp_path):
     lines = [line(f"n{n}", body=CHAT | {"seed": n, "stop": None}) for n in range(40)]
     rows, out = saved(tmp_path, "in.jsonl", "\n".join(lines)), tmp_path / "out.jsonl"

@@ -77,4 +77,5 @@ def command(
             backend = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(backend, task, table, written, retry_errors=retry_errors, keep_going=keep_going)
     written.tally.raise_for_errors()
-    click.echo(f"Scored {written.tally.rows:,} rows, with no errors.", err=True)
+    rows = written.tally.rows
+    click.echo(f"Scored {rows:,} row{'s' * (rows != 1)}, with no errors.", err=True)

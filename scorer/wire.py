@@ -60,6 +60,11 @@ def convert(value: Any, kind: type[T]) -> T:
 
 
 def _explain(text: str, value: Any, kind: type) -> InvalidRequest:
+    # Another service's request, whichever of its fields was met first.
+    for name, advice in getattr(kind, "FOREIGN_FIELDS", {}).items():
+        if isinstance(value, dict) and name in value:
+            message = f"Unknown field `{name}`. {advice}"
+            return InvalidRequest(message, param=name, code="unknown_field")
     problem, _, place = text.rpartition(" - at `") if " - at `" in text else (text, "", "")
     path = place.rpartition("$")[2].strip(".`")
     if named := re.fullmatch(

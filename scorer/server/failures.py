@@ -10,6 +10,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
 from scorer.errors import ErrorReply, ScorerError, quoted
+from scorer.server.absent_routes import advice_for
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,10 @@ def error_response(request: Request[Any, Any, Any], failure: Exception) -> Respo
     if isinstance(failure, HTTPException) and failure.status_code < 500:
         where = f"{request.method} {quoted(request.scope['path'])}"
         headers |= failure.headers or {}
+        advice = advice_for(request.scope["path"]) if failure.status_code == 404 else ""
         failure = ScorerError(
-            f"{failure.detail}: {where}. /docs lists the routes.", status=failure.status_code
+            f"{failure.detail}: {where}. {advice}/docs lists the routes.",
+            status=failure.status_code,
         )
     handler = request.scope.get("route_handler")
     errors = handler.opt.get("errors", STANDARD_ERRORS) if handler else STANDARD_ERRORS

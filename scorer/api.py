@@ -1,6 +1,6 @@
 """The request and reply of /v1/score, shared by the service and the client."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -10,10 +10,11 @@ TokenId = Annotated[int, Meta(ge=0)]
 
 
 class ContentPart(Struct, omit_defaults=True):
-    """One part of a message's content. Only parts of type `text` are accepted."""
+    """One part of a message's content. Only the types `text` and `refusal` are accepted."""
 
     type: str
     text: str | None = None
+    refusal: str | None = None
 
 
 class FunctionCall(Struct):
@@ -40,6 +41,13 @@ class Message(Struct, omit_defaults=True):
 
 class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """A prompt or messages, and the candidates that might follow."""
+
+    FOREIGN_FIELDS: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("text_1", "text_2", "data_1", "data_2", "queries", "documents"),
+        "It belongs to vLLM's /v1/score, which compares texts. This one gives the probability of "
+        "each of `candidates` after a `prompt`: put both texts and a question in `prompt`, and "
+        'send `candidates` such as ["yes", "no"].',
+    )
 
     prompt: str | None = None
     messages: list[Message] | None = None

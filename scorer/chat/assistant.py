@@ -1,16 +1,20 @@
 """Turns a chat request into a generation: its prompt, its sampling and its grammar."""
 
 import asyncio
+from collections import deque
 from dataclasses import replace
 
 import msgspec
 
+from scorer.chat.answer_format import answer_format
 from scorer.chat.choices import Choices
 from scorer.chat.constraint import Constraint, constraint_for
 from scorer.chat.json_schemas import invalid_schema
+from scorer.chat.loose_schemas import Detail
 from scorer.chat.parts import Thought
 from scorer.chat.requests import ChatRequest
 from scorer.chat.sampling import sampling_for, token_budget
+from scorer.chat.tool_choice import permitted_calls
 from scorer.chat.tools import Tools
 from scorer.chat.turn import Turn
 from scorer.concurrency import off_loop
@@ -22,27 +26,43 @@ from scorer.trace import current_trace
 class Assistant:
     def __init__(self, model: Model) -> None:
         self._model = model
+        # An agent sends its tools on every turn, and a grammar can take seconds to fail.
+        self._too_detailed: deque[int] = deque(maxlen=256)
         self._markers = model.engine.info.thought_markers
         if "</think>" in model.template.source or "</think>" in model.tokenizer.control_ids:
             self._markers = self._markers or ("<think>", "</think>")
 
     async def begin(self, request: ChatRequest) -> Turn:
         """Everything that can refuse the request happens here, before the model is asked."""
-        engine = self._model.engine
         self._model.check_name(request.model)
         with current_trace().stage("tokenise"):
-            if request.tools or request.response_format:
-                turn, constraint = await asyncio.to_thread(self._prepare, request)
-            else:
-                size = len(msgspec.json.encode((request.messages, request.chat_template_kwargs)))
-                turn, constraint = await off_loop(lambda: self._prepare(request), characters=size)
-            if constraint and (objection := await engine.grammar_objection(constraint.grammar)):
-                raise invalid_schema(constraint.param, objection)
+            *finer, last = Detail if request.has_loose_schema else [Detail.FULL]
+            for detail in (*finer, last):
+                turn, constraint = await self._prepare_off_loop(request, detail)
+                if constraint is None:
+                    break
+                if detail is not last and hash(constraint) in self._too_detailed:
+                    continue
+                if not (
+                    objection := await self._model.engine.grammar_objection(constraint.grammar)
+                ):
+                    break
+                if detail is last:
+                    raise invalid_schema(constraint.param, objection)
+                self._too_detailed.append(hash(constraint))
         return turn
 
-    def _prepare(self, request: ChatRequest) -> tuple[Turn, Constraint | None]:
+    async def _prepare_off_loop(
+        self, request: ChatRequest, detail: Detail
+    ) -> tuple[Turn, Constraint | None]:
+        if request.tools or request.response_format or request.structured_outputs:
+            return await asyncio.to_thread(self._prepare, request, detail)
+        size = len(msgspec.json.encode((request.messages, request.chat_template_kwargs)))
+        return await off_loop(lambda: self._prepare(request, detail), characters=size)
+
+    def _prepare(self, request: ChatRequest, detail: Detail) -> tuple[Turn, Constraint | None]:
         model, tokenizer = self._model, self._model.tokenizer
-        tools = self._tools(request)
+        tools = self._tools(request, detail)
         model.check_messages(request.messages)
         variables = request.chat_template_kwargs or {}
         thinking = request.reasoning_effort not in (None, "none")
@@ -60,24 +80,25 @@ class Assistant:
 
         thinking = bool(variables.get("enable_thinking", variables.get("thinking", thinking)))
         thought = None if prompt.ending else self._thought(ids, thinking)
-        constraint = constraint_for(request, tools, thought, continued=bool(prompt.ending))
+        wanted = answer_format(request, detail)
+        constraint = constraint_for(request, wanted, tools, thought, continued=bool(prompt.ending))
+        room = token_budget(ids, "messages", None, model.max_tokens)
         sampling = replace(
             sampling_for(request, model, model.template.end_of_turn_id),
-            max_tokens=token_budget(ids, "messages", *_token_limit(request), model.max_tokens),
+            max_tokens=_token_limit(request, room),
             top_logprobs=_top_logprobs(request),
             grammar=constraint.grammar if constraint else None,
         )
         choices = Choices(model, request, [(ids, sampling)])
         return Turn(model.name, tokenizer, request, choices, thought, tools), constraint
 
-    def _tools(self, request: ChatRequest) -> Tools | None:
-        if request.tools and request.tool_choice != "none":
-            return Tools(request, self._model.engine)
-        if request.tool_choice not in (None, "none", "auto"):
-            raise InvalidRequest(
-                "`tool_choice` demands a call, but there are no `tools`.", param="tool_choice"
-            )
-        return None
+    def _tools(self, request: ChatRequest, detail: Detail) -> Tools | None:
+        if not (permitted := permitted_calls(request)).names:
+            return None
+        offered = request.tools or []
+        loose = [tool for tool in offered if not tool.function.strict]  # These have no size limit.
+        self._model.refuse_if_far_too_long(msgspec.json.encode(loose).decode(), "tools")
+        return Tools(offered, permitted, self._model.engine, detail)
 
     def _thought(self, prompt: list[int], thinking: bool) -> Thought | None:
         if self._markers is None:
@@ -87,14 +108,15 @@ class Assistant:
         return Thought(start, end, opened) if opened or thinking else None
 
 
-def _token_limit(request: ChatRequest) -> tuple[int | None, str]:
+def _token_limit(request: ChatRequest, room: int) -> int:
+    """Agents send a cap that suits any model, so it is lowered to the room that there is."""
     old, new = request.max_tokens, request.max_completion_tokens
     if old and new and old != new:
         raise InvalidRequest(
             f"`max_tokens` is {old} but `max_completion_tokens` is {new}. Send one of them.",
             param="max_tokens",
         )
-    return (new, "max_completion_tokens") if new else (old, "max_tokens")
+    return min(new or old or room, room)
 
 
 def _top_logprobs(request: ChatRequest) -> int | None:

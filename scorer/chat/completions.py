@@ -1,5 +1,6 @@
 """/v1/completions: raw prompts, continued or echoed with their logprobs."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncGenerator
@@ -9,7 +10,10 @@ from typing import Any
 
 import msgspec
 
+from scorer.chat.answer_format import answer_format
 from scorer.chat.choices import Choices, Piece
+from scorer.chat.constraint import constraint_for
+from scorer.chat.json_schemas import invalid_schema
 from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
 from scorer.chat.requests import CompletionRequest
 from scorer.chat.sampling import sampling_for, token_budget
@@ -29,16 +33,27 @@ async def begin_completion(
     """Everything that can refuse the request happens here, before the model is asked."""
     model.check_name(request.model)
     with current_trace().stage("tokenise"):
+        grammar = await _grammar(model, request) if request.structured_outputs else None
         return await off_loop(
-            lambda: TextCompletion(model, request, max_choices),
+            lambda: TextCompletion(model, request, max_choices, grammar),
             characters=len(msgspec.json.encode(request.prompt)),
         )
+
+
+async def _grammar(model: Model, request: CompletionRequest) -> str:
+    constraint = await asyncio.to_thread(lambda: constraint_for(request, answer_format(request)))
+    assert constraint is not None
+    if objection := await model.engine.grammar_objection(constraint.grammar):
+        raise invalid_schema(constraint.param, objection)
+    return constraint.grammar
 
 
 class TextCompletion:
     """One request. Constructing it encodes and checks the prompts."""
 
-    def __init__(self, model: Model, request: CompletionRequest, max_choices: int) -> None:
+    def __init__(
+        self, model: Model, request: CompletionRequest, max_choices: int, grammar: str | None
+    ) -> None:
         self._tokenizer = model.tokenizer
         self._request = request
         self._model = model
@@ -51,12 +66,13 @@ class TextCompletion:
 
         def sampling(ids: list[int]) -> Sampling:
             wanted = request.max_tokens
-            budget = token_budget(ids, "prompt", wanted, "max_tokens", model.max_tokens)
+            budget = token_budget(ids, "prompt", wanted, model.max_tokens)
             return replace(
                 asked,
                 max_tokens=min(budget, _DEFAULT_TOKENS) if wanted is None else budget,
                 top_logprobs=request.logprobs,
                 prompt_logprobs=reads_prompt,
+                grammar=grammar,
             )
 
         prompts = [(ids, sampling(ids)) for ids in self._ids]

@@ -4,15 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from scorer.chat.json_schemas import checked_schema
+from scorer.chat.answer_format import AnswerFormat
 from scorer.chat.parts import Thought
-from scorer.chat.requests import ChatRequest
+from scorer.chat.requests import GenerationRequest
 from scorer.chat.tools import Tools, formats_in
 from scorer.errors import InvalidRequest
 
-_MAX_WHITESPACE = (
-    16  # Room to indent. Without a limit, a small model may never write anything else.
-)
+# Room to indent. Without a limit, a small model may never write anything else.
+_MAX_WHITESPACE = 16
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,15 @@ class Constraint:
 
 
 def constraint_for(
-    request: ChatRequest, tools: Tools | None, thought: Thought | None, continued: bool
+    request: GenerationRequest,
+    wanted: AnswerFormat | None,
+    tools: Tools | None = None,
+    thought: Thought | None = None,
+    continued: bool = False,
 ) -> Constraint | None:
-    answer, param = _json_format(request), "response_format"
-    if continued and (answer or (tools and tools.required)):
-        param = param if answer else "tool_choice"
+    answer, param = (wanted.format, wanted.param) if wanted else (None, "tools")
+    if continued and (param == "response_format" or (tools and tools.required)):
+        param = param if param == "response_format" else "tool_choice"
         raise InvalidRequest(
             f"`{param}` shapes a whole reply, so it cannot continue a last assistant message.",
             param=param,
@@ -36,16 +39,16 @@ def constraint_for(
         if answer and not tools.required:
             if calls is None:
                 raise InvalidRequest(
-                    "This model's tool parser cannot be combined with `response_format`.",
-                    param=param,
+                    f"This model's tool parser cannot be combined with `{param}`.", param=param
                 )
             answer = {"type": "or", "elements": [answer, calls]}
         else:
             answer, param = calls, "tools"
     if answer is None:
         return None
-    if request.ignore_eos:
-        raise InvalidRequest(f"`ignore_eos` cannot be combined with `{param}`.", param="ignore_eos")
+    for other in ("ignore_eos", "allowed_token_ids"):  # Either could leave no token to write.
+        if getattr(request, other):
+            raise InvalidRequest(f"`{other}` cannot be combined with `{param}`.", param=other)
     for each in formats_in(answer):
         if each["type"] == "json_schema":
             each["max_whitespace_cnt"] = _MAX_WHITESPACE
@@ -53,23 +56,6 @@ def constraint_for(
         answer = {"type": "sequence", "elements": [_thought_format(thought), answer]}
     grammar = {"type": "structural_tag", "format": answer}
     return Constraint(json.dumps(grammar, ensure_ascii=False), param)
-
-
-def _json_format(request: ChatRequest) -> dict[str, Any] | None:
-    wanted, param = request.response_format, "response_format.json_schema"
-    if wanted is None:
-        return None
-    if (wanted.type == "json_schema") != (wanted.json_schema is not None):
-        raise InvalidRequest(
-            f'`{param}` is required with the type "json_schema", and only with it.', param=param
-        )
-    if wanted.json_schema:
-        schema = checked_schema(wanted.json_schema.schema, f"{param}.schema")
-    elif wanted.type == "json_object":
-        schema = {"type": "object", "additionalProperties": True}
-    else:
-        return None
-    return {"type": "json_schema", "json_schema": schema}
 
 
 def _thought_format(thought: Thought) -> dict[str, Any]:

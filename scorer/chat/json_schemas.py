@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jsonschema
 import msgspec
@@ -31,6 +31,11 @@ _PLAIN_REFERENCE = re.compile(r"#(/[A-Za-z_$][^/~%]*)*")
 _LOOKAROUND = re.compile(r"(?<!\\)\(\?<?[=!]")
 
 
+class Obstacle(NamedTuple):
+    description: str
+    keyword: str  # The one to drop, so that the rest can be enforced.
+
+
 def invalid_schema(param: str, problem: str) -> InvalidRequest:
     return InvalidRequest(
         f"`{param}` cannot be used: {problem.rstrip('.')}.", param=param, code="invalid_schema"
@@ -38,13 +43,19 @@ def invalid_schema(param: str, problem: str) -> InvalidRequest:
 
 
 def check_size(value: object, param: str) -> None:
+    if problem := excess(value):
+        raise invalid_schema(param, problem)
+
+
+def excess(value: object) -> str | None:
     text = msgspec.json.encode(value)
     for unit, size, limit in (
         ("bytes of JSON", len(text), _MAX_BYTES),
         ("opening braces", text.count(b"{"), _MAX_OBJECTS),
     ):
         if size > limit:
-            raise invalid_schema(param, f"it has {size:,} {unit}; the limit is {limit:,}")
+            return f"it has {size:,} {unit}; the limit is {limit:,}"
+    return None
 
 
 def checked_schema(given: dict[str, Any], param: str) -> dict[str, Any]:
@@ -57,10 +68,10 @@ def checked_schema(given: dict[str, Any], param: str) -> dict[str, Any]:
         raise invalid_schema(param, f"at {error.json_path[:200]}, {error.message[:200]}") from None
     except RecursionError:
         raise invalid_schema(param, "it is nested too deeply") from None
-    parts = list(_subschemas(schema))
+    parts = list(subschemas(schema))
     for part in parts:
-        if problem := _unsupported(part):
-            raise invalid_schema(param, f"{problem} is not supported")
+        if found := obstacle(part):
+            raise invalid_schema(param, f"{found.description} is not supported")
         _spell_out(part)
     if not _can_end(parts, _references(schema, parts, param)):
         raise invalid_schema(param, "no finite value satisfies it, as when a `$ref` never ends")
@@ -80,35 +91,47 @@ def _spell_out(schema: dict[str, Any]) -> None:
         schema.setdefault("additionalProperties", True)
 
 
-def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+def subschemas(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
         yield schema
         for child in DRAFT202012.subresources_of(schema):
-            yield from _subschemas(child)
+            yield from subschemas(child)
 
 
-def _unsupported(schema: dict[str, Any]) -> str | None:
+def obstacle(schema: dict[str, Any]) -> Obstacle | None:
     for keyword in sorted(_UNSUPPORTED.intersection(schema)):
         if (keyword, schema[keyword]) != ("uniqueItems", False):
-            return f"`{keyword}`"
+            return Obstacle(f"`{keyword}`", keyword)
+    if _LOOKAROUND.search(schema.get("pattern", "")):
+        return Obstacle("a `pattern` that looks ahead or behind", "pattern")
     for first, second in _UNSUPPORTED_TOGETHER:
         if first in schema and second in schema:
-            return f"`{first}` beside `{second}`"
-    if _LOOKAROUND.search(schema.get("pattern", "")):
-        return "a `pattern` that looks ahead or behind"
-    return "`allOf` with several schemas" if len(schema.get("allOf", ())) > 1 else None
+            lesser = first if second in ("properties", "items") else second
+            return Obstacle(f"`{first}` beside `{second}`", lesser)
+    several = len(schema.get("allOf", ())) > 1
+    return Obstacle("`allOf` with several schemas", "allOf") if several else None
+
+
+def target_finder(root: dict[str, Any], parts: list[dict[str, Any]]) -> Callable[[str], Any]:
+    """Gives the part that a `$ref` names, or None. With no other resource, nothing is fetched."""
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    known = set(map(id, parts))
+
+    def target_of(reference: str) -> Any:
+        try:
+            target = resolver.lookup(reference).contents
+        except (Unresolvable, ValueError, TypeError):  # The last two: a step into a non-object.
+            return None
+        return target if id(target) in known else None
+
+    return target_of
 
 
 def _references(root: dict[str, Any], parts: list[dict[str, Any]], param: str) -> dict[str, Any]:
-    """The schema that each `$ref` names. With no other resource at hand, nothing is fetched."""
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
-    known, targets = set(map(id, parts)), {}
+    """The schema that each `$ref` names."""
+    target_of, targets = target_finder(root, parts), {}
     for part in (part for part in parts if "$ref" in part):
-        try:
-            target = resolver.lookup(part["$ref"]).contents
-        except (Unresolvable, ValueError, TypeError):  # The last two: a step into a non-object.
-            target = None
-        if id(target) not in known:
+        if (target := target_of(part["$ref"])) is None:
             raise invalid_schema(
                 param,
                 f"the `$ref` {quoted(part['$ref'])} names no schema inside it, and nothing is "

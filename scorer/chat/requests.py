@@ -1,6 +1,6 @@
 """The requests of /v1/chat/completions and /v1/completions. Null stands for a field's default."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -18,7 +18,21 @@ class StreamOptions(Struct, forbid_unknown_fields=True):
     include_obfuscation: bool | None = None
 
 
+class StructuredOutputs(Struct, forbid_unknown_fields=True):
+    """vLLM's way to shape the text. Give one field."""
+
+    choice: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1)] | None = None
+    regex: str | None = None
+    json: dict[str, Any] | None = None
+    json_object: bool | None = None
+
+
 class GenerationRequest(Struct, forbid_unknown_fields=True, kw_only=True):
+    FOREIGN_FIELDS: ClassVar[dict[str, str]] = {
+        f"guided_{kind}": f"Use `structured_outputs.{kind}`."
+        for kind in ("choice", "regex", "json")
+    }
+
     model: str | None = None
     n: Annotated[int, Meta(ge=1, le=128)] | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
@@ -32,6 +46,8 @@ class GenerationRequest(Struct, forbid_unknown_fields=True, kw_only=True):
     seed: int | None = None
     stop: StopText | Annotated[list[StopText], Meta(max_length=64)] | None = None
     stop_token_ids: Annotated[list[TokenId], Meta(max_length=64)] | None = None
+    allowed_token_ids: Annotated[list[TokenId], Meta(min_length=1, max_length=1024)] | None = None
+    structured_outputs: StructuredOutputs | None = None
     ignore_eos: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -70,13 +86,26 @@ class FunctionName(Struct):
     name: str
 
 
-class NamedToolChoice(Struct):
+class NamedTool(Struct):
     type: Literal["function"]
     function: FunctionName
 
 
+class AllowedTools(Struct):
+    mode: Literal["auto", "required"]
+    tools: Annotated[list[NamedTool], Meta(max_length=128)]
+
+
+class ToolChoice(Struct):
+    """`type` names the other field that is given."""
+
+    type: Literal["function", "allowed_tools"]
+    function: FunctionName | None = None
+    allowed_tools: AllowedTools | None = None
+
+
 class ResponseSchema(Struct, forbid_unknown_fields=True):
-    schema: dict[str, Any]
+    schema: dict[str, Any] | None = None
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
@@ -101,20 +130,29 @@ class ChatRequest(GenerationRequest, kw_only=True):
     chat_template_kwargs: dict[str, Any] | None = None
     response_format: ResponseFormat | None = None
     tools: Annotated[list[Tool], Meta(max_length=128)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | NamedToolChoice | None = None
+    tool_choice: Literal["none", "auto", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     # Ignored, since they cannot change the answer.
     metadata: dict[str, Any] | None = None
     prediction: dict[str, Any] | None = None
     prompt_cache_key: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
     prompt_cache_retention: str | None = None
     safety_identifier: str | None = None
     service_tier: str | None = None
     store: bool | None = None
     # Not supported, so accepted only where they ask for nothing.
     audio: None = None
-    function_call: None = None
-    functions: None = None
+    function_call: Literal["none", "auto"] | None = None
+    functions: list[Any] | None = None
     modalities: list[Literal["text"]] | None = None
+    moderation: None = None
     verbosity: Literal["medium"] | None = None
     web_search_options: None = None
+
+    @property
+    def has_loose_schema(self) -> bool:
+        """Whether it has a schema of which a part may go unenforced."""
+        named = self.response_format.json_schema if self.response_format else None
+        loose_tool = any(not tool.function.strict for tool in self.tools or ())
+        return loose_tool or (named is not None and named.strict is False)

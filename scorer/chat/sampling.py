@@ -25,6 +25,9 @@ def sampling_for(
     model.check_token_ids(stop_ids, "stop_token_ids")
     if end_token is not None and not request.ignore_eos:
         stop_ids = [*stop_ids, end_token]
+    if allowed := request.allowed_token_ids:
+        model.check_token_ids(allowed, "allowed_token_ids")
+        given["allowed_token_ids"] = allowed
     return Sampling(max_tokens=0, logit_bias=logit_bias, stop_token_ids=stop_ids, **given)
 
 
@@ -45,15 +48,15 @@ def _logit_bias(given: dict[str, float], model: Model) -> dict[int, float]:
     return bias
 
 
-def token_budget(prompt: list[int], param: str, wanted: int | None, name: str, limit: int) -> int:
+def token_budget(prompt: list[int], param: str, wanted: int | None, limit: int) -> int:
     """How many tokens may follow `prompt`: `wanted`, or without it as many as there is room for."""
     needed = 1 if wanted is None else wanted
     if len(prompt) + needed > limit:
-        reply = "the reply needs 1" if wanted is None else f"`{name}` is {wanted}"
+        reply = "the reply needs 1" if wanted is None else f"`max_tokens` is {wanted}"
         raise InvalidRequest(
             f"`{param}` has {len(prompt)} tokens and {reply}, {len(prompt) + needed} in all; the "
             f"model's limit is {limit}.",
-            param=param if len(prompt) >= limit else name,
+            param=param if len(prompt) >= limit else "max_tokens",
             code="context_length_exceeded",
         )
     return limit - len(prompt) if wanted is None else wanted

@@ -4,12 +4,14 @@ import logging
 import re
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from scorer.api import FunctionCall, ToolCall
 from scorer.chat.arguments import mismatch, with_types
-from scorer.chat.json_schemas import check_size, checked_schema, invalid_schema
-from scorer.chat.requests import ChatRequest, NamedToolChoice, Tool
+from scorer.chat.json_schemas import check_size, checked_schema, excess, invalid_schema
+from scorer.chat.loose_schemas import Detail, LooseSchema
+from scorer.chat.requests import Tool
+from scorer.chat.tool_choice import Permitted
 from scorer.engine.interface import Engine
 from scorer.errors import InvalidRequest, quoted
 
@@ -18,23 +20,22 @@ log = logging.getLogger(__name__)
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
+class _Schema(NamedTuple):
+    enforced: dict[str, Any]  # By the grammar.
+    checked: dict[str, Any]  # Once the call is finished.
+
+
 class Tools:
     """The tools that the model may call. Constructing and reading are slow: use a thread."""
 
-    def __init__(self, request: ChatRequest, engine: Engine) -> None:
-        self._schemas = _schemas(request.tools or [])
-        self._single = request.parallel_tool_calls is False
-        self.required = request.tool_choice not in (None, "auto")
-        if isinstance(request.tool_choice, NamedToolChoice):
-            name = request.tool_choice.function.name
-            if name not in self._schemas:
-                raise InvalidRequest(
-                    f"`tool_choice` names {quoted(name)}, which is not in `tools`.",
-                    param="tool_choice",
-                )
-            self._schemas, self._single = {name: self._schemas[name]}, True
+    def __init__(
+        self, offered: list[Tool], permitted: Permitted, engine: Engine, detail: Detail
+    ) -> None:
+        schemas = _schemas(offered, detail)
+        self._schemas = {name: schemas[name] for name in permitted.names}
+        self._single, self.required = permitted.single, permitted.required
         tools = [
-            {"type": "function", "function": {"name": name, "parameters": schema}}
+            {"type": "function", "function": {"name": name, "parameters": schema.enforced}}
             for name, schema in self._schemas.items()
         ]
         own = engine.tool_syntax(tools)
@@ -78,25 +79,33 @@ class Tools:
         for name, arguments in found[:1] if self._single else found:
             schema = self._schemas.get(name)
             if schema and self._bare_values:
-                arguments = with_types(arguments, schema)
-            if problem := mismatch(arguments, schema) if schema else "there is no such tool":
+                arguments = with_types(arguments, schema.enforced)
+            problem = mismatch(arguments, schema.checked) if schema else "there is no such tool"
+            if problem:
                 log.warning("A call to %s does not fit its schema: %s", quoted(name), problem)
             call_id = f"call_{secrets.token_hex(12)}"
             calls.append(ToolCall(call_id, "function", FunctionCall(name, arguments)))
         return (content if calls else text), calls
 
 
-def _schemas(tools: list[Tool]) -> dict[str, dict[str, Any]]:
-    check_size([tool.function.parameters for tool in tools], "tools")
-    schemas = {}
-    for index, tool in enumerate(tools):
-        name, param = tool.function.name, f"tools[{index}].function"
-        if name in schemas:
+def _schemas(tools: list[Tool], detail: Detail) -> dict[str, _Schema]:
+    functions = [tool.function for tool in tools]
+    check_size([function.parameters for function in functions if function.strict], "tools")
+    too_large = bool(excess([function.parameters for function in functions]))
+    schemas, first = {}, {function.name: function for function in reversed(functions)}
+    for index, function in enumerate(functions):
+        name, param = function.name, f"tools[{index}].function"
+        if function != first[name]:
             raise InvalidRequest(f"`{param}.name` repeats {quoted(name)}.", param=f"{param}.name")
-        given = {"type": "object", **(tool.function.parameters or _NO_PARAMETERS)}
-        schemas[name] = checked_schema(given, f"{param}.parameters")
-        if given["type"] != "object":
-            raise invalid_schema(f"{param}.parameters", 'its `type` must be "object"')
+        given = {"type": "object", **(function.parameters or _NO_PARAMETERS)}
+        if function.strict:
+            checked = checked_schema(given, f"{param}.parameters")
+            if given["type"] != "object":
+                raise invalid_schema(f"{param}.parameters", 'its `type` must be "object"')
+            schemas[name] = _Schema(checked, checked)
+        else:
+            loose = LooseSchema(given | {"type": "object"}, too_large)
+            schemas[name] = _Schema(loose.enforceable(detail), loose.checkable)
     return schemas
 
 

@@ -11,4 +11,8 @@ def describe_tools(tools: list[dict[str, Any]]) -> str:
 
 
 def spell_call(function: dict[str, Any]) -> str:
-    return f"<tool_call>\n{json.dumps(function, ensure_ascii=False)}\n</tool_call>"
+    """Malformed arguments are a string, and appear as the model wrote them."""
+    name, arguments = json.dumps(function["name"], ensure_ascii=False), function["arguments"]
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return f'<tool_call>\n{{"name": {name}, "arguments": {arguments}}}\n</tool_call>'

@@ -1,6 +1,5 @@
 """Renders messages with the model's chat template, keeping their content plain text."""
 
-import json
 import re
 import secrets
 from functools import cached_property
@@ -116,15 +115,16 @@ class ChatTemplate:
         turn["content"] = message_text(message, param)
         if message.role == "developer" and "developer" not in self.source:
             turn["role"] = "system"
-        for index, call in enumerate(turn.get("tool_calls", ())):
-            try:  # Templates expect the arguments as an object.
-                call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}")
-            except (ValueError, RecursionError):
-                where = f"{param}.tool_calls[{index}].function.arguments"
-                raise InvalidRequest(f"`{where}` is not valid JSON.", param=where) from None
-        if "tool_calls" not in self.source and (calls := turn.pop("tool_calls", None)):
-            spelled = (spell_call(call["function"]) for call in calls)
-            turn["content"] = "\n".join(filter(None, (turn["content"], *spelled)))
+        functions = [call["function"] for call in turn.get("tool_calls", ())]
+        for function in functions:
+            function["arguments"] = _as_object(function["arguments"])
+        # Templates expect the arguments as an object, so a malformed call can only be text.
+        malformed = any(isinstance(function["arguments"], str) for function in functions)
+        if malformed or "tool_calls" not in self.source:
+            turn.pop("tool_calls", None)
+            turn["content"] = "\n".join(
+                filter(None, (turn["content"], *map(spell_call, functions)))
+            )
         return turn
 
     def _apply(
@@ -152,14 +152,22 @@ class ChatTemplate:
         return value
 
 
+def _as_object(arguments: str) -> dict[str, Any] | str:
+    try:
+        return msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
+    except (msgspec.MsgspecError, RecursionError):
+        return arguments
+
+
 def message_text(message: Message, param: str) -> str:
     """A message's content as one text. Parts are joined by a newline, as vLLM joins them."""
     if message.content is None and message.role != "assistant":
         raise InvalidRequest(f"`{param}.content` is required.", param=f"{param}.content")
     if not isinstance(message.content, list):
         return message.content or ""
+    texts = [{"text": p.text, "refusal": p.refusal}.get(p.type) for p in message.content]
     for index, part in enumerate(message.content):
-        if part.type != "text" or part.text is None:
+        if texts[index] is None:
             where = f"{param}.content[{index}]"
             raise InvalidRequest(
                 f"`{where}` has type {quoted(part.type)} and no usable `text`. Only text parts are "
@@ -167,4 +175,4 @@ def message_text(message: Message, param: str) -> str:
                 param=where,
                 code="unsupported_content",
             )
-    return "\n".join(part.text or "" for part in message.content)
+    return "\n".join(text or "" for text in texts)

@@ -261,8 +261,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "http://127.0.0.1/owl.png"}}
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0]"),
         ({"messages": user(words(8192, 0))}, "messages"),
-        ({"max_tokens": 8192}, "max_tokens"),
-        ({"max_completion_tokens": 10**30}, "max_completion_tokens"),
         ({"max_tokens": 1, "max_completion_tokens": 2}, "max_tokens"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"top_logprobs": 3}, "top_logprobs"),

@@ -14,11 +14,15 @@ from scorer.chat.arguments import mismatch, with_types
 from scorer.chat.json_schemas import checked_schema
 from tests.support.openai_client import (
     CHAT,
+    answer_in,
     chat,
     client,
     favouring,
     joined_bytes,
+    named,
+    object_with,
     streamed_chat,
+    tool,
     user,
 )
 from tests.support.reference import TOLERANCE
@@ -29,18 +33,6 @@ LAMP = {
     "required": ["on", "level"],
 }
 ASK = "Turn the lamp on, at level 2."
-
-
-def tool(name, parameters=None):
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
-
-
-def named(name):
-    return {"type": "function", "function": {"name": name}}
-
-
-def answer_in(schema):
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
 
 
 def assert_lamp_call(choice):
@@ -197,19 +189,24 @@ BAD_PROPERTIES = {
 }
 
 
-def object_with(value):
-    return {"type": "object", "properties": {"a": value}, "required": ["a"]}
-
-
 @pytest.mark.parametrize("case", BAD_PROPERTIES)
 def test_a_bad_schema_is_refused(qwen3, case):
     schema = object_with(BAD_PROPERTIES[case])
     for param, value in {
         "response_format": answer_in(schema),
-        "tools": [tool("f", schema)],
+        "tools": [tool("f", schema, strict=True)],
     }.items():
         error = qwen3.refusal(CHAT, messages=user("Hi"), max_tokens=1, **{param: value})
         assert error["code"] == "invalid_schema" and error["param"].startswith(param)
+
+
+@pytest.mark.parametrize("case", BAD_PROPERTIES)
+def test_a_bad_schema_that_is_not_strict_blocks_nothing(qwen3, case):
+    schema = object_with(BAD_PROPERTIES[case])
+    options = {"response_format": answer_in(schema, strict=False), "max_tokens": 1}
+    if case != "huge":  # A tool is part of the prompt, and that one does not fit the context.
+        options["tools"] = [tool("f", schema)]
+    assert chat(qwen3, "Hi", **options).choices[0].finish_reason == "length"
 
 
 def test_a_schema_that_compiles_for_ever_holds_up_nobody(qwen3):

@@ -56,3 +56,19 @@ def favouring(server, text):
 
 def joined_bytes(choice):
     return b"".join(bytes(entry.bytes) for entry in choice.logprobs.content)
+
+
+def tool(name, parameters=None, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def answer_in(schema, **more):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, **more}}
+
+
+def object_with(value):
+    return {"type": "object", "properties": {"a": value}, "required": ["a"]}

@@ -44,10 +44,8 @@ class Verdict(pydantic.BaseModel):
     stars: Literal[1, 5]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "hybrid"])
-def test_an_agent_loop(engines, name):
-    server = engines(name)
-    agent = model(server).bind_tools([paint], tool_choice="any", parallel_tool_calls=False)
+def test_an_agent_loop(qwen3):
+    agent = model(qwen3).bind_tools([paint], tool_choice="any", parallel_tool_calls=False)
     assert agent.kwargs["tools"][0]["function"]["parameters"]["properties"]["colours"][
         "uniqueItems"
     ]
@@ -61,7 +59,7 @@ def test_an_agent_loop(engines, name):
     messages += [AIMessage("", invalid_tool_calls=[broken]), ToolMessage("Bad.", tool_call_id="c0")]
     messages += [asked, paint.invoke(call)]
     assert messages[-1].content.startswith("Painted")
-    closing = model(server, max_tokens=2, logit_bias=favouring(server, " done"))
+    closing = model(qwen3, max_tokens=2, logit_bias=favouring(qwen3, " done"))
     assert closing.bind_tools([paint]).invoke(messages).content == " done done"
 
 

@@ -99,7 +99,7 @@ def test_the_rest_is_enforced_and_what_was_dropped_is_checked(engines, name):
 
 def test_what_does_not_compile_keeps_its_shape_unless_it_is_strict(qwen3):
     schema = object_with(object_with({"anyOf": [{"const": 4}, {**TEXT, "pattern": "[a-"}]}))
-    options = {"tool_choice": named("f"), "logit_bias": favouring(qwen3, "4"), "max_tokens": 250}
+    options = {"tool_choice": named("f"), "logit_bias": favouring(qwen3, " 4"), "max_tokens": 250}
     (call,) = chat(qwen3, "Go.", tools=[tool("f", schema)], **options).choices[0].message.tool_calls
     assert json.loads(call.function.arguments) == {"a": {"a": 4}}
     tools = [tool("g"), tool("f", schema, strict=True)]

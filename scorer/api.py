@@ -123,6 +123,7 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     top_logprobs: list[TokenLogprob] | None = None
     token_id_logprobs: list[float] | None = None
     windows: list[WindowScore] | None = None
+    abstained: bool | None = None  # Only from a task that can abstain.
     usage: Usage
     warnings: list[Notice]
 

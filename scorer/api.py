@@ -63,6 +63,7 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     chat_template_kwargs: dict[str, Any] | None = None
     task: str | dict[str, Any] | None = None
     input: dict[str, Any] | None = None
+    cache_salt: str | None = None
 
 
 class BatchRequest(ScoreRequest, kw_only=True):
@@ -151,6 +152,7 @@ class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
     text: str
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
     model: str | None = None
+    cache_salt: str | None = None
 
 
 class GuardResult(Struct):

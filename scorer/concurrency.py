@@ -1,7 +1,10 @@
 """Keeping the event loop free, and running many pieces of one request together."""
 
 import asyncio
+import threading
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -10,21 +13,55 @@ R = TypeVar("R")
 # About two milliseconds' worth of each kind of work. Below that, a thread costs more.
 _INLINE_CHARACTERS = 4096
 _INLINE_TOKENS = 4096
-_INLINE_JSON_BYTES = 2**18
+_INLINE_REQUEST_SIZE = 2**17
+_INLINE_SECONDS = 0.02  # For all work in one turn of the loop: small pieces add up.
+
+_request_size: ContextVar[int] = ContextVar("request_size", default=0)
+_abandoned: ContextVar[threading.Event] = ContextVar("abandoned")
+_inline_seconds: list[float] = []
 
 
-async def off_loop(
-    work: Callable[[], T], *, characters: int = 0, tokens: int = 0, json_bytes: int = 0
-) -> T:
-    """Run `work`, in a thread if it has many `characters` to tokenise, `tokens` to spell or
-    `json_bytes` to parse."""
+def note_request_size(size: int) -> None:
+    """In bytes of body, or characters of text. Every step of a large request gets a thread."""
+    _request_size.set(size)
+
+
+async def off_loop(work: Callable[[], T], *, characters: int = 0, tokens: int = 0) -> T:
+    """Run `work`, in a thread if the request is large, or if it has many `characters` to tokenise
+    or `tokens` to spell."""
     if (
         characters > _INLINE_CHARACTERS
         or tokens > _INLINE_TOKENS
-        or json_bytes > _INLINE_JSON_BYTES
+        or _request_size.get() > _INLINE_REQUEST_SIZE
+        or sum(_inline_seconds) > _INLINE_SECONDS
     ):
-        return await asyncio.to_thread(work)
-    return work()
+        return await _in_thread(work)
+    if not _inline_seconds:
+        asyncio.get_running_loop().call_soon(_inline_seconds.clear)
+    started = time.perf_counter()
+    try:
+        return work()
+    finally:
+        _inline_seconds.append(time.perf_counter() - started)
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    abandoned = threading.Event()
+
+    def run() -> T:
+        _abandoned.set(abandoned)
+        return work()
+
+    try:
+        return await asyncio.to_thread(run)
+    finally:
+        abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """A thread cannot be cancelled, so long work in `off_loop` calls this between its steps."""
+    if (abandoned := _abandoned.get(None)) and abandoned.is_set():
+        raise asyncio.CancelledError
 
 
 async def map_together(

@@ -1,11 +1,16 @@
 """The model as requests meet it: an engine behind admission, and what its context can hold."""
 
 import math
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 
-from scorer.admission import Admission
+from scorer.admission.claim import Admission, current_claim
+from scorer.admission.cost import Cost
+from scorer.admission.estimate import Estimate
 from scorer.api import Message
+from scorer.cache_scope import cache_salt
+from scorer.concurrency import note_request_size, off_loop
 from scorer.engine.interface import Engine, Query, Reading, Sampling, Step
 from scorer.errors import InvalidRequest, ScorerError, TooLong, quoted
 from scorer.settings import Settings
@@ -20,13 +25,28 @@ class Model:
         self.max_tokens = engine.info.max_tokens
         self.tokenizer = engine.tokenizer
         self.template = ChatTemplate(engine.tokenizer)
-        self.admission = Admission(settings.max_queued_tokens)
-        self._strict = settings.strict_model
+        self.admission = Admission(settings, engine.info.pass_tokens, engine.info.max_sequences)
+        self._settings = settings
+
+    async def admit(self, count: Callable[[Estimate], object]) -> None:
+        """Refuses or admits the whole request, whose work `count` adds up. A route that asks the
+        model more than once calls this first. A part of an admitted request passes."""
+        if (claim := current_claim()).admitted:
+            return
+        cost = await off_loop(lambda: self.estimate(count))
+        claim.admit(cost.tokens, cost.reply_bytes)
+        note_request_size(max(claim.body_bytes, cost.characters // 4))
+
+    def estimate(self, count: Callable[[Estimate], object]) -> Cost:
+        """Raises `TooCostly` for a request that is over a limit."""
+        estimate = Estimate(self._settings, self.tokenizer)
+        count(estimate)
+        return estimate.total()
 
     async def read(self, query: Query) -> Reading:
         """Every value returned is finite."""
-        with self.admission.hold(len(query.context) + len(query.trie) - 1):
-            reading = await self.engine.read(query)
+        async with current_claim().reading(query.context, len(query.context) + len(query.trie) - 1):
+            reading = await self.engine.read(replace(query, cache_salt=cache_salt()))
         current_trace().count(reading.path, reading.computed_tokens, reading.cached_tokens)
         for logprobs in reading.logprobs.values():
             _require_finite(sum(logprobs.values()))
@@ -34,16 +54,25 @@ class Model:
         _require_finite(sum(float(values.sum()) for values in reading.tapped))
         return reading
 
-    async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        """Every value returned is finite. The caller holds admission, for all its choices."""
-        async with aclosing(self.engine.generate(prompt, sampling)) as steps:
-            async for step in steps:
-                for token in (*step.prompt, *step.tokens):
-                    _require_finite(sum((value for _, value in token.top), token.logprob or 0.0))
-                yield step
+    async def generate(
+        self, prompt: list[int], sampling: Sampling, again: bool = False
+    ) -> AsyncGenerator[Step, None]:
+        """Every value returned is finite. `again` says that the request has sent this prompt."""
+        claim = current_claim()
+        async with claim.sequence() as further, AsyncExitStack() as prefill:
+            unread = 0 if again and not sampling.prompt_logprobs else len(prompt)
+            await prefill.enter_async_context(claim.reading(prompt, unread))
+            sampling = replace(sampling, cache_salt=cache_salt(), gives_way=further)
+            async with aclosing(self.engine.generate(prompt, sampling)) as steps:
+                async for step in steps:
+                    await prefill.aclose()
+                    claim.generated(len(step.tokens))
+                    for token in (*step.prompt, *step.tokens):
+                        _require_finite(sum((p for _, p in token.top), token.logprob or 0.0))
+                    yield step
 
     def check_name(self, name: str | None) -> None:
-        if self._strict and name not in (None, self.name):
+        if self._settings.strict_model and name not in (None, self.name):
             raise ScorerError(
                 f"`model` is {quoted(name or '')}, but this service has only "
                 f"{quoted(self.name, 200)}.",

@@ -59,13 +59,22 @@ class Settings:
         "Host name that a keyless loopback service answers to, beside localhost. May be repeated.",
     )
 
+    max_header_bytes: int = _flag(2**16, "Largest request line and headers, together.")
     max_body_bytes: int = _flag(8 * 2**20, "Largest request body, after decompression.")
     max_nesting: int = _flag(64, "Deepest JSON.")
+    max_json_parts: int = _flag(2**19, "Most strings, arrays and objects in a request body.")
     max_candidates: int = _flag(4096, "Most candidate spellings in a request.")
     max_candidate_tokens: int = _flag(65536, "Most candidate tokens in a request.")
     max_batch_items: int = _flag(1024, "Most items in a batch.")
+    max_expanded_chars: int = _flag(
+        2**26, "Most text in a request, with its templates, defaults and windows written out."
+    )
+    max_request_tokens: int = _flag(2**23, "Most tokens that a request reads and generates.")
+    max_reply_bytes: int = _flag(64 * 2**20, "Largest reply.")
     max_in_flight: int = _flag(512, "Most requests at once; more get 429.")
     max_queued_tokens: int = _flag(131072, "Most tokens waiting for the model; more get 429.")
+    max_queued_bytes: int = _flag(32 * 2**20, "Most bytes of bodies and replies; more get 429.")
+    upload_timeout: float = _flag(60.0, "Seconds for the headers to arrive, and for the body.")
     request_timeout: float = _flag(600.0, "Seconds until a request is dropped with 504.")
     stall_timeout: float = _flag(30.0, "Seconds without a finished pass until /health fails.")
     drain_timeout: float = _flag(30.0, "Seconds that running requests get after SIGTERM.")

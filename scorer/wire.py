@@ -1,6 +1,7 @@
 """Strict decoding of JSON into typed structs, with errors that name the field."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -12,12 +13,17 @@ from scorer.errors import InvalidRequest, quoted
 
 T = TypeVar("T")
 
+_AS_ARRAYS = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
+_OPEN = ord("[")
 
-def parse_json(body: bytes, max_nesting: int) -> Any:
+
+def parse_json(body: bytes, max_nesting: int, max_parts: int) -> Any:
     if not body.strip():
         raise InvalidRequest("The request body is empty. Send a JSON object.", code="invalid_json")
+    _check_shape(body, max_nesting, max_parts)
     try:
-        value = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
     except RecursionError:
         raise _too_deep(max_nesting) from None
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
@@ -26,22 +32,25 @@ def parse_json(body: bytes, max_nesting: int) -> Any:
             hint = " Check for a lone surrogate escape such as \\ud800."
         message = f"The request body is not valid UTF-8 JSON: {error}.{hint}"
         raise InvalidRequest(message, code="invalid_json") from None
-    if body.count(b"[") + body.count(b"{") > max_nesting:
-        _check_nesting(value, max_nesting)
-    return value
 
 
-def _check_nesting(value: Any, limit: int) -> None:
-    level = [value] if isinstance(value, list | dict) else []
-    for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if child and type(child) in (list, dict)
-        ]
-    if level:
-        raise _too_deep(limit)
+def _check_shape(body: bytes, max_nesting: int, max_parts: int) -> None:
+    """Before decoding, which holds the GIL and can take thirty times the body's memory."""
+    marks = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_ARRAYS, _NOT_MARKS)
+    parts = marks.count(b'"') // 2
+    if parts <= max_parts:
+        marks = b"".join(marks.replace(b'""', b"").split(b'"')[::2])  # Those outside strings.
+        parts += (opened := marks.count(b"["))
+    if parts > max_parts:
+        raise InvalidRequest(
+            f"The JSON has at least {parts:,} strings, arrays and objects; the limit is "
+            f"{max_parts:,} (--max-json-parts).",
+            code="too_many_parts",
+        )
+    if opened > max_nesting:
+        steps = (1 if mark == _OPEN else -1 for mark in marks[: 2 * opened])
+        if max(itertools.accumulate(steps)) > max_nesting:
+            raise _too_deep(max_nesting)
 
 
 def _too_deep(limit: int) -> InvalidRequest:
@@ -74,7 +83,7 @@ def _explain(text: str, value: Any, kind: type) -> InvalidRequest:
         param = f"{path}.{name}" if path else name
         if named[1] == "missing required":
             return InvalidRequest(f"`{param}` is required.", param=param, code="missing_field")
-        message = f"Unknown field `{param}`.{suggestion(name, _field_names(kind, path), cutoff=0)}"
+        message = f"Unknown field `{param}`.{suggestion(name, _field_names(kind, path))}"
         return InvalidRequest(message, param=param, code="unknown_field")
     subject = f"`{path}`" if path else "The request"
     if (found := _scalar_at(value, path)) is not None:
@@ -82,10 +91,14 @@ def _explain(text: str, value: Any, kind: type) -> InvalidRequest:
     return InvalidRequest(f"{subject}: {problem[:300]}.", param=path or None, code="invalid_value")
 
 
-def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence naming the known name nearest to `name`, or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
-    return f" Did you mean `{nearest[0]}`?" if nearest else ""
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.75) -> str:
+    """A sentence naming the known name that `name` is likely a slip for, or nothing."""
+    name = name[:100].lower()
+    names = {each.lower(): each for each in sorted(known)}
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=cutoff) or [
+        each for each in names if name in (each.partition("_")[0], each.rpartition("_")[2])
+    ]
+    return f" Did you mean `{names[nearest[0]]}`?" if len(nearest) == 1 else ""
 
 
 def _field_names(kind: type, path: str) -> set[str]:

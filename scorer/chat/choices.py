@@ -5,8 +5,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
+from scorer.admission.cost import Cost
+from scorer.admission.estimate import Estimate
+from scorer.chat.expected import count_choices, token_bytes
 from scorer.chat.replies import CompletionUsage, PromptTokensDetails
-from scorer.chat.requests import GenerationRequest
+from scorer.chat.requests import ChatRequest, CompletionRequest
 from scorer.chat.transcript import Transcript, Written
 from scorer.concurrency import map_together
 from scorer.engine.interface import Finish, Sampling, Token
@@ -31,16 +34,18 @@ class Choices:
     def __init__(
         self,
         model: Model,
-        request: GenerationRequest,
+        request: ChatRequest | CompletionRequest,
         prompts: list[tuple[list[int], Sampling]],
     ) -> None:
         self._model = model
         self._tokenizer = model.tokenizer
+        self._request = request
         self._prompts = prompts
         self._stops = [request.stop] if isinstance(request.stop, str) else request.stop or []
         self._seed = request.seed
         self._pieces: asyncio.Queue[Piece | Exception] = asyncio.Queue()
         self._generated = 0
+        self._written = Cost(model.admission.settings)
         self._cached: dict[int, int] = {}
         self.per_prompt = request.n or 1
         self.count = len(prompts) * self.per_prompt
@@ -53,8 +58,8 @@ class Choices:
 
     async def pieces(self) -> AsyncGenerator[Piece, None]:
         """Each choice's pieces in order; its last has a `finish`. Closing drops the rest."""
-        waiting = self.usage.prompt_tokens * self.per_prompt
-        with self._model.admission.hold(waiting), current_trace().stage("engine"):
+        await self._model.admit(self._count)
+        with current_trace().stage("engine"):
             work = asyncio.create_task(self._generate_all())
             try:
                 unfinished = self.count
@@ -63,11 +68,16 @@ class Choices:
                         raise piece
                     unfinished -= piece.finish is not None
                     yield piece
+                    await asyncio.sleep(0)  # Pieces that are waiting would hog the loop.
             except BaseException:
                 work.cancel()
                 raise
             finally:
                 await asyncio.wait([work])
+
+    def _count(self, estimate: Estimate) -> None:
+        most = max(sampling.max_tokens for _, sampling in self._prompts)
+        count_choices(estimate, self._request, [ids for ids, _ in self._prompts], most)
 
     async def _generate_all(self) -> None:
         try:
@@ -81,8 +91,11 @@ class Choices:
         if self._seed is not None:
             sampling = replace(sampling, seed=self._seed + repeat)
         transcript = Transcript(self._stops)
-        async with aclosing(self._model.generate(prompt, sampling)) as steps:
+        async with aclosing(self._model.generate(prompt, sampling, again=repeat > 0)) as steps:
             async for step in steps:
+                # Counted here, since pieces pile up for a client that does not read its stream.
+                tokens = len(step.prompt) + len(step.tokens)
+                self._written.add(reply_bytes=tokens * token_bytes(self._request))
                 if not repeat:
                     self._cached[number] = step.cached_tokens
                 finish = step.finish

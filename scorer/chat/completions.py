@@ -6,13 +6,14 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import msgspec
-
+from scorer.admission.claim import reply_part
 from scorer.chat.answer_format import answer_format
 from scorer.chat.choices import Choices, Piece
 from scorer.chat.constraint import constraint_for
+from scorer.chat.expected import count_choices
 from scorer.chat.json_schemas import invalid_schema
 from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
 from scorer.chat.requests import CompletionRequest
@@ -32,11 +33,16 @@ async def begin_completion(
 ) -> "TextCompletion":
     """Everything that can refuse the request happens here, before the model is asked."""
     model.check_name(request.model)
+    prompts = await off_loop(lambda: _prompts(request, max_choices))
+    most = _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
+    await model.admit(
+        lambda estimate: count_choices(estimate, request, prompts, min(most, model.max_tokens))
+    )
     with current_trace().stage("tokenise"):
         grammar = await _grammar(model, request) if request.structured_outputs else None
         return await off_loop(
-            lambda: TextCompletion(model, request, max_choices, grammar),
-            characters=len(msgspec.json.encode(request.prompt)),
+            lambda: TextCompletion(model, request, prompts, grammar),
+            characters=sum(map(len, prompts)),
         )
 
 
@@ -52,13 +58,17 @@ class TextCompletion:
     """One request. Constructing it encodes and checks the prompts."""
 
     def __init__(
-        self, model: Model, request: CompletionRequest, max_choices: int, grammar: str | None
+        self,
+        model: Model,
+        request: CompletionRequest,
+        prompts: list[str | list[int]],
+        grammar: str | None,
     ) -> None:
         self._tokenizer = model.tokenizer
         self._request = request
         self._model = model
         self._id, self._created = f"cmpl-{secrets.token_hex(12)}", int(time.time())
-        self._given = _prompts(request, max_choices)
+        self._given = prompts
         self._ids = [self._encode(prompt) for prompt in self._given]
         self._lengths: dict[int, int] = {}  # The characters so far of each choice that has begun.
         asked = sampling_for(request, model)
@@ -75,8 +85,7 @@ class TextCompletion:
                 grammar=grammar,
             )
 
-        prompts = [(ids, sampling(ids)) for ids in self._ids]
-        self._choices = Choices(model, request, prompts)
+        self._choices = Choices(model, request, [(ids, sampling(ids)) for ids in self._ids])
 
     def _encode(self, prompt: str | list[int]) -> list[int]:
         tokenizer = self._tokenizer
@@ -89,16 +98,27 @@ class TextCompletion:
 
     async def whole(self) -> Completion:
         choices = [self._empty(index) for index in range(self._choices.count)]
+        texts: list[list[str]] = [[] for _ in choices]
+
+        def add(piece: Piece) -> None:
+            choice = choices[piece.index]
+            texts[piece.index].append(self._extend(choice, piece))
+            if piece.finish:
+                choice.text, texts[piece.index] = "".join(texts[piece.index]), []
+                choices[piece.index] = reply_part(choice)
+
         async with aclosing(self._choices.pieces()) as pieces:
             async for piece in pieces:
-                self._extend(choices[piece.index], piece)
+                await off_loop(partial(add, piece), tokens=self._tokens_to_spell(piece))
         return self._reply(choices, self._choices.usage)
 
     async def events(self) -> AsyncGenerator[Completion, None]:
         async with aclosing(self._choices.pieces()) as pieces:
             async for piece in pieces:
                 choice = self._empty(piece.index)
-                self._extend(choice, piece)
+                choice.text = await off_loop(
+                    partial(self._extend, choice, piece), tokens=self._tokens_to_spell(piece)
+                )
                 yield self._reply([choice])
         if self._request.streams_usage:
             yield self._reply([], self._choices.usage)
@@ -116,26 +136,32 @@ class TextCompletion:
             index, "", CompletionLogprobs([], [], [], []) if wanted else None, None
         )
 
-    def _extend(self, choice: CompletionChoice, piece: Piece) -> None:
-        if piece.index not in self._lengths:
-            if self._request.echo:
-                self._echo(choice, piece)
-            self._lengths[piece.index] = len(choice.text)
-        self._record(choice, piece.written, self._lengths[piece.index])
-        choice.text += piece.text
-        choice.finish_reason = piece.finish
-        self._lengths[piece.index] += len(piece.text)
+    def _tokens_to_spell(self, piece: Piece) -> int:
+        return (len(piece.prompt) + len(piece.written)) * (2 + (self._request.logprobs or 0))
 
-    def _echo(self, choice: CompletionChoice, piece: Piece) -> None:
+    def _extend(self, choice: CompletionChoice, piece: Piece) -> str:
+        """Adds all but the text, which it returns."""
+        begun = piece.index in self._lengths
+        echo = self._echo(choice, piece) if self._request.echo and not begun else ""
+        offset = self._lengths.get(piece.index, len(echo))
+        self._record(choice, piece.written, offset)
+        choice.finish_reason = piece.finish
+        self._lengths[piece.index] = offset + len(piece.text)
+        return echo + piece.text
+
+    def _echo(self, choice: CompletionChoice, piece: Piece) -> str:
         number = piece.index // self._choices.per_prompt
-        transcript = Transcript()
-        for token in piece.prompt or map(Token, self._ids[number]):
+        text = self._given[number]
+        if not isinstance(text, str):  # Spelled once, for all its choices.
+            spelled = b"".join(map(self._tokenizer.token_bytes, text))
+            text = self._given[number] = spelled.decode(errors="replace")
+        transcript, written = Transcript(), []
+        for token in piece.prompt:
             transcript.add(token, self._tokenizer.token_bytes(token.id))
-        written = transcript.take(last=True)
-        spelled, given = "".join(each.text for each in written), self._given[number]
-        choice.text = given if isinstance(given, str) else spelled
+            written += transcript.take(last=token is piece.prompt[-1])
         # Encoding may have put a BOS and a space in front, which take no room in the text.
-        self._record(choice, written, len(choice.text) - len(spelled))
+        self._record(choice, written, len(text) - sum(len(each.text) for each in written))
+        return text
 
     def _record(self, choice: CompletionChoice, written: list[Written], offset: int) -> None:
         if (logprobs := choice.logprobs) is None:

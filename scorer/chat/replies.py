@@ -20,7 +20,7 @@ class CompletionUsage(Struct):
     prompt_tokens_details: PromptTokensDetails
 
 
-class ChatAlternative(Struct):
+class ChatAlternative(Struct, gc=False):  # A reply can hold so many that collections would stall.
     token: str
     logprob: float
     bytes: list[int]

@@ -52,6 +52,7 @@ class GenerationRequest(Struct, forbid_unknown_fields=True, kw_only=True):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     user: str | None = None
+    cache_salt: str | None = None
 
     @property
     def streams_usage(self) -> bool:

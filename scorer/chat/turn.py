@@ -5,9 +5,11 @@ import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import cache
 
 from msgspec import UNSET
 
+from scorer.admission.claim import reply_part
 from scorer.api import ToolCall
 from scorer.chat import replies
 from scorer.chat.choices import Choices, Piece
@@ -16,6 +18,7 @@ from scorer.chat.replies import ChatChunk, ChatChunkChoice, ChatDelta, ChatLogpr
 from scorer.chat.requests import ChatRequest
 from scorer.chat.tools import Tools
 from scorer.chat.transcript import Written
+from scorer.concurrency import off_loop
 from scorer.text.tokenizer import Tokenizer
 
 
@@ -30,7 +33,7 @@ class Turn:
         tools: Tools | None,
     ) -> None:
         self._model = model
-        self._tokenizer = tokenizer
+        self._spelled = cache(lambda i: (tokenizer.show([i]), list(tokenizer.token_bytes(i))))
         self._request = request
         self._choices = choices
         self._tools = tools
@@ -42,7 +45,11 @@ class Turn:
         async with aclosing(self._choices.pieces()) as pieces:
             async for piece in pieces:
                 updates[piece.index] += await self._updates(piece)
-        choices, usage = [self._joined(each) for each in updates], self._choices.usage
+        usage = self._choices.usage
+        choices = await off_loop(
+            lambda: [reply_part(self._joined(each)) for each in updates],
+            tokens=usage.completion_tokens * (1 + (self._request.top_logprobs or 0)),
+        )
         return replies.ChatCompletion(
             self._id, "chat.completion", self._created, self._model, choices, usage
         )
@@ -87,10 +94,13 @@ class Turn:
         return updates
 
     def _entry(self, written: Written) -> replies.ChatTokenLogprob:
-        token, show, spell = written.token, self._tokenizer.show, self._tokenizer.token_bytes
+        token, top = written.token, []
         assert token.logprob is not None
-        top = [replies.ChatAlternative(show([i]), value, list(spell(i))) for i, value in token.top]
-        return replies.ChatTokenLogprob(show([token.id]), token.logprob, list(written.bytes), top)
+        for other, logprob in token.top:
+            text, spelling = self._spelled(other)
+            top.append(replies.ChatAlternative(text, logprob, spelling))
+        text = self._spelled(token.id)[0]
+        return replies.ChatTokenLogprob(text, token.logprob, list(written.bytes), top)
 
     def _joined(self, updates: list[ChatChunkChoice]) -> replies.ChatChoice:
         deltas, last = [update.delta for update in updates], updates[-1]

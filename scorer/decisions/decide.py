@@ -1,16 +1,23 @@
 """Yes/no, choice and scale questions about one state, whatever the wire format."""
 
 import json
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from scorer.admission.estimate import Estimate
 from scorer.api import ScoreRequest, Usage
 from scorer.concurrency import map_together
 from scorer.errors import InvalidRequest, TooLong
+from scorer.questions.counting import count_question
 from scorer.questions.lettered import Lettered, ask, total_usage
 from scorer.scoring.scorer import Scorer
 
 _QUESTIONS_AT_ONCE = 16
+_SLOW_JSON_BYTES = 2**20  # Python's own encoder would hold the GIL for long.
+_ANSWER_BYTES, _OPTION_BYTES = 160, 60  # In a reply, around the texts.
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Answer:
 def as_prose(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
+    if len(text := msgspec.json.encode(value)) > _SLOW_JSON_BYTES:
+        return msgspec.json.format(text, indent=0).decode()  # The same, but for exponents.
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -68,27 +77,39 @@ def choice(instructions: str, options: list[str]) -> Decision:
     return Decision(instructions or "Which option fits the text above best?", options)
 
 
-async def decide(
-    scorer: Scorer, state: str, state_param: str, questions: list[Decision], orders: int, limit: int
-) -> tuple[list[Answer], Usage]:
-    """Each question gets a prompt of its own, so no answer depends on its neighbours."""
+def check_count(questions: Sized, limit: int) -> None:
     if len(questions) > limit:
         raise InvalidRequest(
             f"`questions` has {len(questions):,} entries; the limit is {limit:,} "
             "(--max-batch-items).",
             param="questions",
         )
-    lettered = [
-        Lettered(state, q.instructions, {str(i): text for i, text in enumerate(q.options)}, orders)
-        for q in questions
-    ]
+
+
+async def decide(
+    scorer: Scorer, state: str, state_param: str, questions: list[Decision], orders: int
+) -> tuple[list[Answer], Usage]:
+    """Each question gets a prompt of its own, so no answer depends on its neighbours."""
+
+    def count(estimate: Estimate) -> None:
+        for question in questions:
+            options, shown = len(question.options), " ".join(question.options)
+            text = [(state, 1), (question.instructions, 1), (shown, 1)]
+            count_question(estimate, text, options, min(orders, options))
+            estimate.add_quoted([(shown, 1)])
+            estimate.add(reply_bytes=_ANSWER_BYTES + options * _OPTION_BYTES)
+
+    async def answer(question: Decision) -> tuple[Answer, Usage]:
+        options = {str(index): text for index, text in enumerate(question.options)}
+        lettered = Lettered(state, question.instructions, options, orders)
+        score = await ask(scorer, lettered, ScoreRequest())
+        return Answer(list(score.probabilities.values()), score.candidate_mass), score.usage
+
     try:
-        scores = await map_together(
-            lambda q: ask(scorer, q, ScoreRequest()), lettered, _QUESTIONS_AT_ONCE
-        )
+        await scorer.model.admit(count)
+        answered = await map_together(answer, questions, _QUESTIONS_AT_ONCE)
     except TooLong as error:
         raise TooLong(state_param, error.excess, f"`{state_param}` with its question") from None
     except InvalidRequest as error:
         raise InvalidRequest(error.message, param=state_param, code=error.code) from None
-    answers = [Answer(list(s.probabilities.values()), s.candidate_mass) for s in scores]
-    return answers, total_usage(scores)
+    return [each for each, _ in answered], total_usage([usage for _, usage in answered])

@@ -71,6 +71,7 @@ class DecisionRequest(Struct, forbid_unknown_fields=True):
     input: str | Annotated[list[DecisionItem], Meta(min_length=1)]
     questions: Annotated[list[AnyQuestion], Meta(min_length=1)]
     model: str | None = None
+    cache_salt: str | None = None
     # Accepted and unused: none of these can change an answer.
     prompt_cache_key: str | None = None
     prompt_cache_options: dict[str, Any] | None = None
@@ -126,7 +127,12 @@ class DecisionReply(Struct):
     usage: DecisionUsage
 
 
-def state_text(request: DecisionRequest) -> str:
+def read(request: DecisionRequest) -> tuple[str, list[decide.Decision]]:
+    questions = [_decision(q, f"questions[{i}]") for i, q in enumerate(request.questions)]
+    return _state(request), questions
+
+
+def _state(request: DecisionRequest) -> str:
     """A user's messages stand as they are. A conversation becomes a transcript."""
     if isinstance(request.input, str):
         return request.input
@@ -155,7 +161,7 @@ def _text(content: Content, param: str) -> str:
     return "\n".join(part.text or part.refusal or "" for part in content)
 
 
-def to_decision(question: AnyQuestion, param: str) -> decide.Decision:
+def _decision(question: AnyQuestion, param: str) -> decide.Decision:
     instructions = _text(question.instructions, f"{param}.instructions")
     if isinstance(question, DecisionPredicate):
         return decide.yes_no(instructions)

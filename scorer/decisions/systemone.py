@@ -41,6 +41,7 @@ class SystemOneRequest(Struct):
     state: Prose
     questions: Annotated[dict[Annotated[str, Meta(min_length=1)], AnyQuestion], Meta(min_length=1)]
     model: str | None = None
+    cache_salt: str | None = None
 
 
 class NoulAnswer(Struct, tag="noul"):
@@ -77,7 +78,11 @@ class SystemOneReply(Struct):
     usage: SystemOneUsage
 
 
-def to_decision(question: AnyQuestion) -> decide.Decision:
+def read(request: SystemOneRequest) -> tuple[str, list[decide.Decision]]:
+    return decide.as_prose(request.state), list(map(_decision, request.questions.values()))
+
+
+def _decision(question: AnyQuestion) -> decide.Decision:
     instructions = decide.as_prose(question.instructions)
     if isinstance(question, NoulQuestion):
         criteria = question.criteria or NoulCriteria()

@@ -82,6 +82,7 @@ class Sampling:
     stop_token_ids: Sequence[int] = ()
     allowed_token_ids: Sequence[int] = ()  # Empty allows them all.
     ignore_eos: bool = False
+    gives_way: bool = False  # A hint: its request has other texts under way, so others go first.
     seed: int | None = None
     top_logprobs: int | None = None  # None asks for no logprobs at all.
     prompt_logprobs: bool = False
@@ -121,6 +122,8 @@ class ModelInfo:
     precision: str  # Such as "float32", with the quantisation if there is one: "bfloat16 gptq".
     hidden: HiddenShape | None = None  # None if it cannot read hidden states.
     thought_markers: tuple[str, str] | None = None  # The texts around a thought, if it knows them.
+    pass_tokens: int = 2048  # That it computes at once.
+    max_sequences: int = 256  # That it generates at once.
 
 
 class ToolSyntax(Protocol):

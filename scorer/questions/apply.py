@@ -6,7 +6,9 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from scorer.api import Score, ScoreRequest
+from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
+from scorer.questions.counting import TaskCounter
 from scorer.questions.lettered import Lettered, ask, with_probabilities
 from scorer.questions.windows import over_windows
 from scorer.scoring.next_token import ReadoutRequest
@@ -17,7 +19,7 @@ from scorer.tasks.placeholders import as_text, fill, value_of
 from scorer.tasks.task import Task
 from scorer.text.prompt import Prompt
 
-_HARMLESS = frozenset({"task", "input", "model", "top_logprobs", "logprob_token_ids"})
+_HARMLESS = frozenset({"task", "input", "model", "cache_salt", "top_logprobs", "logprob_token_ids"})
 
 
 async def apply_task(
@@ -25,6 +27,7 @@ async def apply_task(
 ) -> Score:
     """`sent` names the fields that the caller gave, at their default values or not."""
     task.check_fitted_on(scorer.model.name)
+    scorer.model.check_name(task.model)
     fields = task.score_fields()
     taken = {*fields, "prompt", "messages", *(["candidates"] if task.candidates_from else [])}
     if task.question:
@@ -34,6 +37,7 @@ async def apply_task(
             raise InvalidRequest(
                 f"`{name}` is decided by the task; leave it out.", param=name, code="set_by_task"
             )
+    await scorer.model.admit(lambda estimate: TaskCounter(task).count(estimate, request))
     base = replace(request, task=None, input=None, **fields)
     values = request.input or {}
     if window := task.window:
@@ -60,7 +64,10 @@ async def _fitted(
         base = replace(base, logprob_token_ids=fit.token_ids + (asked or []))
     score = await _unfitted(scorer, task, base, values)
     read, width = score.token_id_logprobs or [], len(fit.token_ids)
-    probabilities = fitted_probabilities(fit, log_probabilities(score), read[:width])
+    probabilities = await off_loop(
+        lambda: fitted_probabilities(fit, log_probabilities(score), read[:width]),
+        tokens=width * len(fit.weights) // 8,
+    )
     score = replace(score, token_id_logprobs=None if asked is None else read[width:])
     return with_probabilities(score, dict(zip(score.probabilities, probabilities, strict=True)))
 
@@ -68,6 +75,17 @@ async def _fitted(
 async def _unfitted(
     scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
 ) -> Score:
+    base, asked = await off_loop(lambda: _filled(scorer, task, base, values))
+    if not isinstance(asked, Lettered):
+        return await scorer.score(base, asked)
+    score = await ask(scorer, asked, base)
+    entries = {entry.candidate: entry for entry in score.candidates}
+    return replace(score, candidates=[entries[label] for label in base.candidates or ()])
+
+
+def _filled(
+    scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
+) -> tuple[ScoreRequest, Lettered | Prompt | None]:
     if (candidates := row_candidates(task, values)) is not None:
         base = replace(base, candidates=candidates)
     if question := task.question:
@@ -75,16 +93,9 @@ async def _unfitted(
             fill(label, values): fill(text, values) for label, text in question.descriptions.items()
         }
         options = {label: described.get(label, label) for label in base.candidates or ()}
-        lettered = Lettered(
-            fill(question.state, values),
-            fill(question.instructions, values),
-            options,
-            question.orders,
-        )
-        score = await ask(scorer, lettered, base)
-        entries = {entry.candidate: entry for entry in score.candidates}
-        return replace(score, candidates=[entries[label] for label in base.candidates or ()])
+        state, instructions = fill(question.state, values), fill(question.instructions, values)
+        return base, Lettered(state, instructions, options, question.orders)
     if task.prompt is None:
-        return await scorer.score(replace(base, messages=row_messages(task.messages or [], values)))
+        return replace(base, messages=row_messages(task.messages or [], values)), None
     text = fill(task.prompt, values, literal=scorer.model.tokenizer.activate)
-    return await scorer.score(base, Prompt(text, ending=fill(task.prompt, values)))
+    return base, Prompt(text, ending=fill(task.prompt, values))

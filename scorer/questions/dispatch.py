@@ -2,14 +2,23 @@
 
 from typing import Any
 
+import msgspec
+
+from scorer.admission.claim import reply_part
+from scorer.admission.cost import TooCostly
+from scorer.admission.estimate import Estimate
 from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest
-from scorer.concurrency import map_together
+from scorer.cache_scope import scope_by_salt
+from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.questions.apply import apply_task
+from scorer.questions.counting import TaskCounter, count_score
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.library import find_task
 from scorer.tasks.task import Task
 from scorer.wire import convert
+
+MAX_TASK_PARTS = 2**18
 
 
 class Dispatcher:
@@ -21,18 +30,10 @@ class Dispatcher:
         self._max_items = max_items
 
     async def score(self, fields: Any) -> Score:
-        request = convert(fields, ScoreRequest)
-        self._scorer.model.check_name(request.model)
-        if request.task is not None:
-            sent = [name for name, value in fields.items() if value is not None]
-            task = find_task(self._tasks, request.task)
-            return await apply_task(self._scorer, task, request, sent)
-        if request.input is not None:
-            raise InvalidRequest("`input` has no meaning without `task`.", param="input")
-        return await self._scorer.score(request)
+        return await self._score(fields, _Reader(self._tasks))
 
     async def score_batch(self, fields: Any) -> BatchReply:
-        items = convert(fields, BatchRequest).items
+        items = (await off_loop(lambda: convert(fields, BatchRequest))).items
         if len(items) > self._max_items:
             raise InvalidRequest(
                 f"`items` has {len(items):,} entries; the limit is {self._max_items:,} "
@@ -41,13 +42,88 @@ class Dispatcher:
                 code="too_many_items",
             )
         defaults = {name: value for name, value in fields.items() if name != "items"}
+        model, reader = self._scorer.model, _Reader(self._tasks)
+
+        def whole(item: Any) -> Any:
+            return defaults | item if isinstance(item, dict) else item
+
+        def count(estimate: Estimate) -> None:
+            # Every item is checked with the defaults in it, even one that fails. A task, only once.
+            repeated = len(msgspec.json.encode(defaults | {"task": None})) * len(items)
+            model.estimate(lambda checking: checking.add(characters=repeated))
+            for item in items:
+                reader.count(estimate, whole(item))
 
         async def score_item(item: Any) -> Score | ErrorReply:
+            outcome: Score | ErrorReply
             try:
-                return await self.score(defaults | item if isinstance(item, dict) else item)
-            except (Overloaded, Unavailable):
-                raise  # Not this item's fault: the client should send the batch again.
+                outcome = await self._score(whole(item), reader)
+            except (Overloaded, Unavailable, TooCostly):
+                raise  # Not this item's fault: the client should send the batch again, or in parts.
             except ScorerError as error:
-                return error.reply()
+                outcome = error.reply()
+            return await off_loop(lambda: reply_part(outcome))
 
+        await model.admit(count)
         return BatchReply("list", await map_together(score_item, items))
+
+    async def _score(self, fields: Any, reader: "_Reader") -> Score:
+        request, task = await off_loop(lambda: reader.read(fields))
+        self._scorer.model.check_name(request.model)
+        scope_by_salt(request.cache_salt)
+        if task:
+            sent = [name for name, value in fields.items() if value is not None]
+            return await apply_task(self._scorer, task, request, sent)
+        if request.input is not None:
+            raise InvalidRequest("`input` has no meaning without `task`.", param="input")
+        return await self._scorer.score(request)
+
+
+class _Reader:
+    """Checks the items of one request. A task that they share is read once."""
+
+    def __init__(self, library: dict[str, Task]) -> None:
+        self._library = library
+        self._parts = 0
+        self._tasks: dict[int, Task | ScorerError] = {}
+        self._counters: dict[int, TaskCounter] = {}
+
+    def read(self, fields: Any) -> tuple[ScoreRequest, Task | None]:
+        request = convert(fields, ScoreRequest)
+        if request.task is None:
+            return request, None
+        if (key := id(fields["task"])) not in self._tasks:
+            self._count_parts(request.task)
+            try:
+                self._tasks[key] = find_task(self._library, request.task)
+            except ScorerError as error:
+                self._tasks[key] = error
+        if isinstance(task := self._tasks[key], ScorerError):
+            raise task.with_traceback(None)
+        return request, task
+
+    def _count_parts(self, task: object) -> None:
+        """Each is a step in reading a task, which must be done before its cost can be known."""
+        text = msgspec.json.encode(task).replace(b'\\"', b"")
+        self._parts += text.count(b'"') // 2 + text.count(b"{") + text.count(b"}")
+        if self._parts > MAX_TASK_PARTS:
+            raise TooCostly(
+                f"has tasks with {self._parts:,} strings and braces",
+                MAX_TASK_PARTS,
+                "a task that is served by name has none",
+                "invalid_task",
+            )
+
+    def count(self, estimate: Estimate, fields: Any) -> None:
+        try:
+            request, task = self.read(fields)
+            if task is None:
+                count_score(estimate, request)
+                return
+            if id(task) not in self._counters:
+                self._counters[id(task)] = TaskCounter(task)
+            self._counters[id(task)].count(estimate, request)
+        except TooCostly:
+            raise
+        except ScorerError:
+            return  # It will fail in the same way in its turn, and have that error for its reply.

@@ -5,16 +5,17 @@ import re
 from dataclasses import dataclass
 from string import ascii_uppercase
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from scorer.api import Message, Score, ScoreRequest, Usage
-from scorer.concurrency import map_together
+from scorer.concurrency import map_together, off_loop
 from scorer.errors import InvalidRequest
 from scorer.scoring.probabilities import softmax
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.task import MAX_OPTIONS
 
 _TWO_LETTERS = ["".join(pair) for pair in itertools.product(ascii_uppercase, repeat=2)]
+_ORDERS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,11 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
     codes = list(ascii_uppercase if len(labels) <= 26 else _TWO_LETTERS)[: len(labels)]
     count = min(question.orders, len(labels))
     shifts = [index * len(labels) // count for index in range(count)]
-    state = fenced(question.state)
+    size = sum(map(len, (question.state, *question.options.values())))
+    state, texts = await off_loop(lambda: _shown(scorer, question), characters=size // 16)
 
     async def in_order(shift: int) -> Score:
-        shown = [
-            " ".join(question.options[label].split()) for label in labels[shift:] + labels[:shift]
-        ]
+        shown = texts[shift:] + texts[:shift]
         menu = "\n".join(f"{code}) {text}" for code, text in zip(codes, shown, strict=True))
         # The state goes first, so that every question and order shares its prefill. Fitted tasks
         # depend on this wording: changing it needs a new task format version.
@@ -67,7 +67,7 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
             shared_text=state,
         )
 
-    scores = await map_together(in_order, shifts)
+    scores = await map_together(in_order, shifts, _ORDERS_AT_ONCE)
     logprobs = [sum(s.candidates[i].logprob for s in scores) / count for i in range(len(labels))]
     entries = [
         replace(entry, candidate=label, logprob=logprob)
@@ -77,7 +77,7 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
         scores[0],
         candidates=entries,
         candidate_mass=sum(score.candidate_mass for score in scores) / count,
-        usage=total_usage(scores),
+        usage=total_usage([score.usage for score in scores]),
         warnings=list(
             {notice.code: notice for score in scores for notice in score.warnings}.values()
         ),
@@ -85,6 +85,13 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
     return with_probabilities(
         merged, dict(zip(labels, softmax(logprobs, base.temperature), strict=True))
     )
+
+
+def _shown(scorer: Scorer, question: Lettered) -> tuple[str, list[str]]:
+    """The quoted state, and each option on one line."""
+    options = question.options.values()
+    scorer.model.refuse_if_far_too_long("".join((question.state, *options)), "messages")
+    return fenced(question.state), [" ".join(text.split()) for text in options]
 
 
 def with_probabilities(score: Score, probabilities: dict[str, float]) -> Score:
@@ -98,7 +105,5 @@ def with_probabilities(score: Score, probabilities: dict[str, float]) -> Score:
     )
 
 
-def total_usage(scores: list[Score]) -> Usage:
-    return Usage(
-        *(sum(getattr(score.usage, name) for score in scores) for name in Usage.__struct_fields__)
-    )
+def total_usage(usages: list[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(astuple, usages), strict=True)))

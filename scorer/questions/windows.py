@@ -1,10 +1,11 @@
 """Scores a long text in overlapping windows."""
 
+import itertools
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from scorer.api import Score, WindowScore
+from scorer.api import Score, Usage, WindowScore
 from scorer.concurrency import map_together
 from scorer.errors import TooLong
 from scorer.questions.lettered import total_usage
@@ -18,9 +19,12 @@ async def over_windows(
     text: str, window: Window, score_text: Callable[[str], Awaitable[Score]]
 ) -> Score:
     """The score of the window in which `window.highest` is likeliest."""
+    # Only one score is kept whole: a text can have thousands of windows.
+    best: tuple[tuple[float, float, int], Score] | None = None
+    usages: list[Usage] = []
 
-    async def cover(span: tuple[int, int]) -> list[tuple[WindowScore, Score]]:
-        start, end = span
+    async def cover(start: int, end: int) -> list[WindowScore]:
+        nonlocal best
         try:
             score = await score_text(text[start:end])
         except TooLong:
@@ -28,23 +32,28 @@ async def over_windows(
                 raise
             # Some scripts take several tokens a character. Use two smaller windows.
             middle, margin = (start + end) // 2, min(window.overlap, (end - start) // 4) // 2
-            return await cover((start, middle + margin)) + await cover((middle - margin, end))
-        return [(WindowScore(start, end, score.probabilities[window.highest]), score)]
+            return await cover(start, middle + margin) + await cover(middle - margin, end)
+        probability = score.probabilities[window.highest]
+        # The other labels' share still differs where the probability has rounded to 1.
+        others = sum(p for label, p in score.probabilities.items() if label != window.highest)
+        if best is None or (-probability, others, start) < best[0]:
+            best = (-probability, others, start), score
+        usages[:] = [total_usage([*usages, score.usage])]
+        return [WindowScore(start, end, probability)]
 
-    covered = await map_together(cover, window_spans(len(text), window), _WINDOWS_AT_ONCE)
-    windows, scores = zip(*(pair for pairs in covered for pair in pairs), strict=True)
-    # By the other labels' share, which still differs where the probability has rounded to 1.
-    highest: Score = min(
-        scores,
-        key=lambda s: (
-            -s.probabilities[window.highest],
-            sum(p for label, p in s.probabilities.items() if label != window.highest),
-        ),
+    covered = await map_together(
+        lambda start: cover(start, min(start + window.chars, len(text))),
+        window_starts(len(text), window),
+        _WINDOWS_AT_ONCE,
     )
-    return replace(highest, windows=list(windows), usage=total_usage(list(scores)))
+    assert best is not None
+    return replace(best[1], windows=list(itertools.chain(*covered)), usage=usages[0])
+
+
+def window_starts(length: int, window: Window) -> range:
+    """Any stretch of up to `overlap` characters lies whole in some window."""
+    return range(0, max(length - window.overlap, 1), window.chars - window.overlap)
 
 
 def window_spans(length: int, window: Window) -> list[tuple[int, int]]:
-    """Any stretch of up to `overlap` characters lies whole in some window."""
-    starts = range(0, max(length - window.overlap, 1), window.chars - window.overlap)
-    return [(start, min(start + window.chars, length)) for start in starts]
+    return [(start, min(start + window.chars, length)) for start in window_starts(length, window)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from scorer.admission.cost import TOKEN_BYTES, Cost
 from scorer.api import Notice, ScoreRequest
 from scorer.engine.interface import Query
 from scorer.engine.trie import Tokens, Trie, shared_length
@@ -17,6 +18,8 @@ from scorer.scoring.separator import AMBIGUOUS, automatic_separator
 from scorer.settings import Settings
 from scorer.text.prompt import Prompt
 from scorer.text.tokenizer import Tokenizer
+
+MOST_CHARS_A_TOKEN = 16  # Encoding takes time by the character, however few tokens come of it.
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,9 @@ class Encoder:
         }
         self._check_distinct(sequences, request.mode)
         self._check_sizes(context, list(tokens.values()), prompt.param)
+        # A repeated candidate is read once, but the reply lists its tokens in each of its places.
+        listed = sum(len(sequences[label][0]) for label in request.candidates or ())
+        Cost(self._settings).add(reply_bytes=listed * TOKEN_BYTES)
         sequences = _without_redundant(sequences)
         trie = Trie(ids for group in sequences.values() for ids in group)
         shared = _tokens_through(shared_text, prompt.text, encoding)
@@ -106,7 +112,14 @@ class Encoder:
         if tokenizer.surely_exceeds(separator, limit // len(texts) + 1):
             raise self._too_many_tokens(f"over {limit:,}")
         endings = [separator + text for text in texts]
-        if tokenizer.surely_exceeds("".join(endings), limit + len(texts)):
+        together = "".join(endings)
+        if len(together) > limit * MOST_CHARS_A_TOKEN:
+            raise invalid_candidates(
+                f"`candidates` has {len(together):,} characters in all; the limit is "
+                f"{MOST_CHARS_A_TOKEN} for each of {limit:,} tokens (--max-candidate-tokens).",
+                "too_many_candidate_tokens",
+            )
+        if tokenizer.surely_exceeds(together, limit + len(texts)):
             raise self._too_many_tokens(f"over {limit:,}")
         joined = join(tokenizer, prompt.text, encoding, endings)
         for text, ids in zip(texts, joined.candidates, strict=True):

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from scorer.admission.claim import current_claim
 from scorer.engine.trie import Tokens, shared_length
 from scorer.text.tokenizer import Tokenizer
 
 _FIRST_TAIL = 6  # Tokens.
 _LONGEST_WORD = 32
 _ANCHOR = 2
+_USUAL_TAIL_CHARS = 256  # A longer one counts as the request's text, once for each candidate.
 _CHARS_AT_ONCE = 2**18
 
 
@@ -38,6 +40,8 @@ def join(tokenizer: Tokenizer, prompt: str, encoding: Any, endings: list[str]) -
         tail_ids = tokenizer.encode(tail) if start else ids
         agreed = shared_length(ids[::-1], tail_ids[::-1])
         if not start or agreed >= _ANCHOR:
+            if len(tail) > _USUAL_TAIL_CHARS:
+                current_claim().spent.add(characters=len(tail) * len(pending))
             for ending, joined in zip(
                 pending, _encode_behind(tokenizer, tail, pending), strict=True
             ):

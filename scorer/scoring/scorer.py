@@ -2,6 +2,7 @@
 
 import msgspec
 
+from scorer.admission.claim import current_claim
 from scorer.api import Score, ScoreRequest
 from scorer.concurrency import off_loop
 from scorer.model import Model
@@ -24,10 +25,11 @@ class Scorer:
         """`prompt`, if given, stands in for the request's `prompt` or `messages`. Other requests
         are about to have the same prompt up to the end of `shared_text`."""
         size = len(msgspec.msgpack.encode(request)) + (len(prompt.text) if prompt else 0)
-        with current_trace().stage("tokenise"):
-            encoded = await off_loop(
-                lambda: self._encoder.encode(request, prompt, shared_text), characters=size
-            )
+        async with current_claim().turn():
+            with current_trace().stage("tokenise"):
+                encoded = await off_loop(
+                    lambda: self._encoder.encode(request, prompt, shared_text), characters=size
+                )
         reading = await self.model.read(encoded.query)
         tokenizer = self.model.tokenizer
         score, first_mass = await off_loop(

@@ -19,10 +19,11 @@ class Access:
         self.on_loopback = _is_loopback(settings.host)
         self.keyless = not self._digests
 
-    def check(self, headers: Mapping[str, str]) -> None:
+    def check(self, headers: Mapping[str, str]) -> bytes:
+        """What tells the caller from those with other keys. It is not the key."""
         if self.keyless:
             self._check_browser(headers)
-            return
+            return b""
         scheme, _, key = headers.get("authorization", "").partition(" ")
         offered = _digest(key.strip().encode("latin-1"))
         matches = [hmac.compare_digest(offered, digest) for digest in self._digests]
@@ -32,6 +33,7 @@ class Access:
                 code="invalid_api_key",
                 status=401,
             )
+        return offered
 
     def _check_browser(self, headers: Mapping[str, str]) -> None:
         """Browsers send form posts to any address, and a page's own name can be made to resolve
@@ -66,7 +68,9 @@ def _keys(settings: Settings) -> list[str]:
         try:
             lines = Path(settings.api_key_file).read_text(encoding="utf-8-sig").splitlines()
         except (OSError, UnicodeError) as error:
-            raise ScorerError(f"Cannot read --api-key-file as UTF-8 text: {error}") from None
+            # Without the path, which may be a key that was given to the wrong flag.
+            cause = getattr(error, "strerror", "it has other bytes")
+            raise ScorerError(f"Cannot read --api-key-file as UTF-8 text: {cause}.") from None
         if not (from_file := [line.strip() for line in lines if line.strip()]):
             raise ScorerError(f"--api-key-file {settings.api_key_file} holds no key.")
         keys += from_file

@@ -19,7 +19,7 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     origins = list(service.settings.cors_origin)
     exposed = ["x-request-id", "server-timing", "retry-after"]
     admission = service.model.admission
-    prometheus.QUEUED_TOKENS.set_function(lambda: admission.tokens)
+    prometheus.QUEUED_TOKENS.set_function(lambda: admission.tokens.total)
     app = Litestar(
         [*API, *pages.HANDLERS],
         dependencies={

@@ -1,24 +1,45 @@
-"""Reads a request's body, holding no more than the limit before or after decompression."""
+"""Reads a request's JSON, holding no more than the limit before or after decompression."""
 
-import gzip
+import asyncio
 import io
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
 import zstandard
 from litestar.types import Receive
 
+from scorer.admission.claim import current_claim
+from scorer.concurrency import note_request_size, off_loop
 from scorer.errors import InvalidRequest, quoted
+from scorer.server.head import upload_too_slow
+from scorer.settings import Settings
+from scorer.wire import parse_json
+
+MAX_GZIP_MEMBERS = 1024
 
 
 class ClientLeft(Exception):
     pass
 
 
-async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:
-    declared = int(headers.get("content-length", 0))
-    if declared > limit:
+async def read_json(receive: Receive, headers: Mapping[str, str], settings: Settings) -> Any:
+    limit = settings.max_body_bytes
+    if (declared := int(headers.get("content-length", 0))) > limit:
         raise _too_large(f"{declared:,} bytes", limit)
+    try:
+        async with asyncio.timeout(settings.upload_timeout):
+            body = await _receive(receive, limit)
+    except TimeoutError:
+        raise upload_too_slow("body", settings.upload_timeout) from None
+    if (encoding := headers.get("content-encoding", "").strip().lower()) not in ("", "identity"):
+        body = await asyncio.to_thread(_decompress, body, encoding, limit)
+        current_claim().hold_body(len(body))
+    note_request_size(len(body))
+    return await off_loop(lambda: parse_json(body, settings.max_nesting, settings.max_json_parts))
+
+
+async def _receive(receive: Receive, limit: int) -> bytes:
     body = bytearray()
     while True:
         message = await receive()
@@ -27,18 +48,15 @@ async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) ->
         body += message["body"]
         if len(body) > limit:
             raise _too_large(f"at least {len(body):,} bytes", limit)
+        current_claim().hold_body(len(body))  # What has arrived, so that a promise holds nothing.
         if not message["more_body"]:
-            return _decompress(
-                bytes(body), headers.get("content-encoding", "").strip().lower(), limit
-            )
+            return bytes(body)
 
 
 def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
     try:
-        if encoding in ("", "identity"):
-            return body
         if encoding in ("gzip", "x-gzip"):
-            plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+            plain = _gunzip(body, limit + 1)
         elif encoding == "zstd":
             plain = (
                 zstandard.ZstdDecompressor()
@@ -50,11 +68,28 @@ def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
                 f"Content-Encoding {quoted(encoding)} is not supported. Use gzip or zstd.",
                 status=415,
             )
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+    except (zlib.error, zstandard.ZstdError) as error:
         raise InvalidRequest(f"The request body is not valid {encoding}: {error}.") from None
     if len(plain) > limit:
         raise _too_large(f"over {limit:,} bytes after decompression", limit)
     return plain
+
+
+def _gunzip(body: bytes, most: int) -> bytes:
+    """Python's `gzip` takes seconds over members, names and padding that hold nothing."""
+    packed, end, plain = io.BytesIO(body), len(body.rstrip(b"\0")), bytearray()
+    for _ in range(MAX_GZIP_MEMBERS):
+        member = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+        while not member.eof and len(plain) < most:
+            if not (chunk := packed.read(2**16)):
+                raise zlib.error("it ends early")
+            plain += member.decompress(chunk, most - len(plain))
+        if packed.seek(-len(member.unused_data), io.SEEK_CUR) >= end or len(plain) >= most:
+            return bytes(plain)
+    raise InvalidRequest(
+        f"The request body has more gzip members than the limit of {MAX_GZIP_MEMBERS:,}. "
+        "Compress it as one."
+    )
 
 
 def _too_large(size: str, limit: int) -> InvalidRequest:

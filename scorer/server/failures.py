@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _ERROR_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
     429: {"Retry-After": "1"},
     503: {"Retry-After": "5"},
 }

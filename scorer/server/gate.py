@@ -1,18 +1,23 @@
 """What every route passes through: access, admission, the body, the deadline and disconnects."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from litestar.datastructures import Headers
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from scorer.admission import Admission
+from scorer.admission.claim import Admission
+from scorer.cache_scope import scope_by_key, scope_by_salt
 from scorer.errors import Overloaded, ScorerError, Unavailable
 from scorer.server import prometheus
 from scorer.server.access import Access
-from scorer.server.body import ClientLeft, read_body
+from scorer.server.body import ClientLeft, read_json
 from scorer.server.events import end_stream_with
 from scorer.settings import Settings
+
+_SEND_BYTES = 2**20
 
 
 class Gate:
@@ -28,39 +33,40 @@ class Gate:
             method = scope.get("method")
             headers = Headers.from_scope(scope)
             if method != "OPTIONS" and not scope["route_handler"].opt.get("public"):
-                self._access.check(headers)
+                scope_by_key(self._access.check(headers))
             if method != "POST":
                 await app(scope, receive, send)
                 return
-            if self._in_flight >= (limit := self._settings.max_in_flight):
-                raise Overloaded(
-                    f"The service is full: {self._in_flight} requests are in flight and the limit "
-                    f"is {limit} (--max-in-flight). Retry shortly.",
-                    code="overloaded",
-                )
-            self._in_flight += 1
-            self._admission.begin_request()
-            try:
-                await self._serve(app, scope, receive, send, headers)
-            finally:
-                self._in_flight -= 1
+            self._require_place()
+            with self._admission.claim():
+                await self._serve(app, scope, receive, _Reply(send), headers)
 
         return guarded
 
+    def _require_place(self) -> None:
+        if self._in_flight >= (limit := self._settings.max_in_flight):
+            raise Overloaded(
+                f"The service is full: {self._in_flight} requests are in flight and the limit "
+                f"is {limit} (--max-in-flight). Retry shortly.",
+                code="overloaded",
+            )
+
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        """Taken once the body is here, so that slow senders keep nobody out."""
+        self._require_place()
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+
     async def _serve(
-        self, app: ASGIApp, scope: Scope, receive: Receive, send: Send, headers: Headers
+        self, app: ASGIApp, scope: Scope, receive: Receive, reply: "_Reply", headers: Headers
     ) -> None:
-        started = finished = False
-
-        async def tracked(message: Any) -> None:
-            nonlocal started, finished
-            started = True
-            finished = message["type"] == "http.response.body" and not message.get("more_body")
-            await send(message)
-
         async def watch_client() -> None:
             await receive()  # After the body, the only message left is the disconnect.
-            if not finished:
+            if not reply.finished:
                 raise ClientLeft
 
         failure: BaseException
@@ -69,12 +75,13 @@ class Gate:
                 asyncio.timeout(self._settings.request_timeout),
                 asyncio.TaskGroup() as group,
             ):
-                scope["state"]["body"] = await read_body(
-                    receive, headers, self._settings.max_body_bytes
-                )
+                state = scope["state"]
+                state["json"] = await read_json(receive, headers, self._settings)
+                scope_by_salt(isinstance(state["json"], dict) and state["json"].get("cache_salt"))
                 # Litestar lets a handler run on after its client has left. This cancels it.
                 watcher = group.create_task(watch_client())
-                await app(scope, receive, tracked)
+                with self._place():
+                    await app(scope, receive, reply.send)
                 watcher.cancel()
             return
         except ExceptionGroup as failures:
@@ -88,8 +95,25 @@ class Gate:
             )
         except asyncio.CancelledError:  # The server's drain has run out of time.
             failure = Unavailable("The service is shutting down.", code="shutting_down")
-        if isinstance(failure, ClientLeft) or finished:
+        if isinstance(failure, ClientLeft) or reply.finished:
             return
-        if not started:
+        if not reply.started:
             raise failure
-        await end_stream_with(failure, send)
+        await end_stream_with(failure, reply.send)
+
+
+class _Reply:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.started = False
+        self.finished = False  # Nothing may be added to it.
+
+    async def send(self, message: Any) -> None:
+        self.started = True
+        self.finished = message["type"] == "http.response.body" and not message.get("more_body")
+        body, start = message.get("body", b""), 0
+        # In parts, so that a reply which its client does not read goes on counting as held.
+        while len(body) - start > _SEND_BYTES:
+            part = body[start : (start := start + _SEND_BYTES)]
+            await self._send(message | {"body": part, "more_body": True})
+        await self._send(message | {"body": body[start:]} if start else message)

@@ -17,8 +17,7 @@ from litestar.di import Dependency
 from litestar.params import SkipValidationMarker
 
 from scorer.concurrency import off_loop
-from scorer.server.service import Service
-from scorer.wire import convert, parse_json
+from scorer.wire import convert
 
 T = TypeVar("T")
 
@@ -26,13 +25,8 @@ Given = Annotated[T, Dependency(), SkipValidationMarker()]
 post = partial(litestar.post, status_code=200)
 
 
-async def decode_body(request: Request[Any, Any, Any], service: Given[Service]) -> Any:
+async def decode_body(request: Request[Any, Any, Any]) -> Any:
     """Provides `asked`. Litestar's own `data` would coerce "3" to 3."""
     kind = request.route_handler.parsed_fn_signature.parameters["asked"].annotation
-    body = request.scope["state"].pop("body")
-
-    def decode() -> Any:
-        value = parse_json(body, service.settings.max_nesting)
-        return value if kind is Any else convert(value, kind)
-
-    return await off_loop(decode, json_bytes=len(body))
+    value = request.scope["state"].pop("json")
+    return value if kind is Any else await off_loop(lambda: convert(value, kind))

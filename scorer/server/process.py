@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +20,7 @@ from scorer.guard.verdict import check_guard_task
 from scorer.lifeline import exit_with_owner
 from scorer.server.access import Access
 from scorer.server.app import create_app
+from scorer.server.head import limited_protocol
 from scorer.server.logs import configure_logs
 from scorer.server.service import Service
 from scorer.settings import Settings, service_url
@@ -75,21 +77,7 @@ async def _serve(
 ) -> None:
     engine = await start_engine(settings)
     try:
-        server = _Server(
-            uvicorn.Config(
-                create_app(Service(settings, engine, tasks), access),
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                interface="asgi3",
-                log_config=None,
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                timeout_keep_alive=75,  # Longer than the usual balancer's, so that it closes first.
-                timeout_graceful_shutdown=round(settings.drain_timeout),
-            )
-        )
+        server = _Server(http_config(Service(settings, engine, tasks), access))
 
         async def stop_without_engine() -> None:
             await asyncio.wait([stopped])
@@ -98,7 +86,7 @@ async def _serve(
 
         stopped = asyncio.create_task(engine.stopped())
         watcher = asyncio.create_task(stop_without_engine())
-        gc.freeze()  # A full collection of the engine's modules would stall a request.
+        _keep_the_loop_quick()
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.listen(2048)
         _announce(listener, access)
@@ -109,6 +97,28 @@ async def _serve(
             raise ScorerError(f"The model's engine stopped. {stopped.result()}")
     finally:
         await engine.close()
+
+
+def _keep_the_loop_quick() -> None:
+    gc.freeze()  # A full collection of the engine's modules would stall a request.
+    gc.set_threshold(20_000)  # Collections would be most of the time of decoding a large body.
+    sys.setswitchinterval(0.001)  # The loop waits this long for each busy thread, at every step.
+
+
+def http_config(service: Service, access: Access) -> uvicorn.Config:
+    return uvicorn.Config(
+        create_app(service, access),
+        http=limited_protocol(service.settings),
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # Longer than the usual balancer's, so that it closes first.
+        timeout_graceful_shutdown=round(service.settings.drain_timeout),
+    )
 
 
 def _announce(listener: socket.socket, access: Access) -> None:

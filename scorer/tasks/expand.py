@@ -12,6 +12,7 @@ from scorer.tasks.placeholders import as_text, fill, value_of
 from scorer.tasks.task import Task
 
 Candidates = list[str] | dict[str, str | list[str]]
+MAX_CELL_MARKS = 2**16
 
 
 def row_candidates(task: Task, values: Mapping[str, Any]) -> Candidates | None:
@@ -38,6 +39,12 @@ def row_candidates(task: Task, values: Mapping[str, Any]) -> Candidates | None:
 def _list_in(value: Any, column: str) -> list[Any]:
     """A spreadsheet's cell can only hold a list as JSON text."""
     if isinstance(value, str):
+        if (marks := sum(map(value.count, "[{,"))) > MAX_CELL_MARKS:  # Decoding holds the GIL.
+            raise InvalidRequest(
+                f"`{column}` has {marks:,} commas and opening brackets; the limit for a list in "
+                f"a text is {MAX_CELL_MARKS:,}.",
+                param=f"input.{column}",
+            )
         try:
             value = json.loads(value, parse_int=str, parse_float=str, parse_constant=str)
             json.dumps(value, ensure_ascii=False).encode()  # Refuses a lone surrogate.

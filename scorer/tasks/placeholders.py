@@ -14,23 +14,22 @@ _BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
 
 def split(template: str) -> tuple[list[str], list[str]]:
     """The literal stretches, and the column named between each two of them."""
-    literals, columns, position = [""], [], 0
+    if "{" not in template and "}" not in template:  # As most of a task's thousands of labels.
+        return [template], []
+    stretches, columns, position = [], [], 0
     for found in _BRACES.finditer(template):
-        literals[-1] += template[position : found.start()]
-        position = found.end()
         if found[1]:
+            stretches.append(template[position : found.start()])
             columns.append(found[1])
-            literals.append("")
-        elif len(found[0]) == 2:
-            literals[-1] += found[0][0]
-        else:
+            position = found.end()
+        elif len(found[0]) == 1:
             raise InvalidRequest(
                 f"The task has a lone {found[0]} at {quoted(template[found.start() :], 30)}. "
                 "Write {column} for a placeholder, and {{ or }} for a literal brace.",
                 param="task",
             )
-    literals[-1] += template[position:]
-    return literals, columns
+    stretches.append(template[position:])
+    return [text.replace("{{", "{").replace("}}", "}") for text in stretches], columns
 
 
 def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str] = str) -> str:

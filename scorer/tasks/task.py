@@ -179,8 +179,9 @@ def _check_question(task: Task, question: Question) -> None:
             raise _invalid(f"sets `{name}`, which has no meaning with `question`")
     if isinstance(task.candidates, dict):
         raise _invalid("needs a list as `candidates` with `question`; use `question.descriptions`")
+    candidates = set(task.candidates or ())
     for name in question.descriptions:
-        if task.candidates is not None and name not in task.candidates:
+        if task.candidates is not None and name not in candidates:
             raise _invalid(f"describes {quoted(name)}, which is not a candidate")
 
 

@@ -19,6 +19,7 @@ _RESERVED = frozenset({
     "conversations", "max_length", "messages", "padding", "return_assistant_tokens_mask",
     "return_dict", "return_tensors", "self", "tokenize", "tokenizer_kwargs", "truncation",
 })  # fmt: skip
+MAX_MARKS = 2**18
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 
 
@@ -56,6 +57,7 @@ class ChatTemplate:
                 f"`chat_template_kwargs` cannot set `{min(reserved)}`.",
                 param="chat_template_kwargs",
             )
+        self._check_size((messages, variables, tools))
         variables = {
             "enable_thinking": thinking,
             "thinking": thinking,
@@ -109,6 +111,16 @@ class ChatTemplate:
         after = self._apply(turns, {}, False).partition(self._marker)[2]
         found = any_of(self._tokenizer.control_ids).match(after.lstrip())
         return self._tokenizer.control_ids[found[0]] if found else self._tokenizer.eos_id
+
+    def _check_size(self, given: object) -> None:
+        """A disguise is many times its character's size, and so is a call's decoded bracket."""
+        text = msgspec.json.encode(given).decode()
+        if (count := sum(map(text.count, {"[", "{", *self._disguises}))) > MAX_MARKS:
+            raise InvalidRequest(
+                f"The messages, tools and variables have {count:,} characters that open an array, "
+                f"an object or a control token; the limit is {MAX_MARKS:,}.",
+                param="messages",
+            )
 
     def _turn(self, message: Message, param: str) -> dict[str, Any]:
         turn: dict[str, Any] = msgspec.to_builtins(message)

@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from scorer.concurrency import stop_if_abandoned
 from scorer.errors import InvalidRequest, ScorerError
 from scorer.text.token_bytes import TokenBytes
 
@@ -73,16 +74,18 @@ class Tokenizer:
         return self.encode_many([text])[0]
 
     def encode_many(self, texts: list[str]) -> list[list[int]]:
+        stop_if_abandoned()
         # The batch calls release the GIL; the single one does not.
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         return [self.ids_of(encoding) for encoding in encodings]
 
     def encode_with_offsets(self, text: str) -> Any:
         """The library's encoding, whose offsets count characters. Its ids need `ids_of`."""
+        stop_if_abandoned()
         return self._backend.encode_batch([text], add_special_tokens=False)[0]
 
-    def ids_of(self, encoding: Any) -> list[int]:
-        ids: list[int] = encoding.ids
+    def ids_of(self, encoding: Any, part: slice = slice(None)) -> list[int]:
+        ids: list[int] = encoding.ids[part]
         if self._corrections.keys().isdisjoint(ids):
             return ids
         return [fixed for token in ids for fixed in self._corrections.get(token, (token,))]

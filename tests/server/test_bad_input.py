@@ -100,6 +100,7 @@ def test_a_bad_field_is_named(tree, change, param, said):
         (b'{"temperature": NaN}', "identity", 400, "JSON"),
         (b'{"temperature": 1e999}', "identity", 400, "range"),
         (b"[" * 65 + b"1" + b"]" * 65, "identity", 400, "64"),
+        (b"[" * 65 + b"]" * 65, "identity", 400, "64"),
         (b"[" * 100_000 + b"]" * 100_000, "identity", 400, "64"),
         (b" " * (8 * 2**20 + 1), "identity", 413, "8,388,608"),
         (gzip.compress(b" " * 2**26, 1), "gzip", 413, "8,388,608"),

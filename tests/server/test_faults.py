@@ -2,12 +2,10 @@
 
 import json
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import httpx
 import psutil
 import pytest
 from safetensors.torch import load_file, save_file
@@ -16,28 +14,11 @@ from tests.bench.scaling import request
 from tests.support import tiny_models
 from tests.support.server import Server
 from tests.support.texts import words
+from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned, eventually
 
 SMALL = {"prompt": "Ice is", "candidates": ["cold"]}
-IN_FLIGHT, QUEUED = "scorer_requests_in_flight", "scorer_queued_tokens"
 ENDLESS = {"prompt": "Once", "max_tokens": 2000, "logit_bias": {"100": 100}}
 POISON = " yellow"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@contextmanager
-def abandoned(server, path, body):
-    """Sends a request, and hangs up on it at the end of the block."""
-    url, payload = httpx.URL(server.url), json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {server.api_key}\r\n"
-    with socket.create_connection((url.host, url.port)) as connection:
-        connection.sendall(f"{head}content-length: {len(payload)}\r\n\r\n{payload}".encode())
-        yield connection
 
 
 def engine_processes(server):
@@ -98,7 +79,7 @@ def doomed(tmp_path_factory):
         "nan"
     )
     save_file(weights, folder / "model.safetensors")
-    limits = ["--max-in-flight=3", "--max-queued-tokens=1000", "--request-timeout=5", "--json-logs"]
+    limits = ["--max-queued-tokens=1000", "--request-timeout=5", "--json-logs"]
     with ExitStack() as stack:
         yield {
             name: stack.enter_context(Server(folder, "--kv-cache-memory-bytes=100000000", *flags))
@@ -120,18 +101,6 @@ def test_a_full_service_says_when_to_retry(doomed):
         )
         eventually(lambda: server.metric(QUEUED) > 0)
         refused({"prompt": " river" * 990, "candidates": ["bank"]}, "--max-queued-tokens")
-    eventually(lambda: server.metric(IN_FLIGHT) == 0)
-    with ExitStack() as stack:
-        for _ in range(3):  # Requests whose bodies never arrive.
-            url = httpx.URL(server.url)
-            connection = stack.enter_context(socket.create_connection((url.host, url.port)))
-            connection.sendall(
-                b"POST /v1/score HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n"
-            )
-        eventually(lambda: server.metric(IN_FLIGHT) == 3)
-        refused(SMALL, "--max-in-flight")
-        assert server.http.get("/health").status_code == 200
-        assert connection.recv(100).startswith(b"HTTP/1.1 504")
     eventually(lambda: server.metric(IN_FLIGHT) == 0)
 
 

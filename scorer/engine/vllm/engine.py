@@ -47,6 +47,8 @@ class VllmEngine:
             precision=" ".join(filter(None, (connection.dtype, model.quantization))),
             hidden=hidden,
             thought_markers=parsers.thought_markers(connection.llm),
+            pass_tokens=config.scheduler_config.max_num_batched_tokens,
+            max_sequences=config.scheduler_config.max_num_seqs,
         )
         self._hf_tokenizer = connection.llm.get_tokenizer()
         self.tokenizer = Tokenizer(self._hf_tokenizer)

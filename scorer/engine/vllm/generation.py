@@ -25,7 +25,11 @@ async def generate(
     cached: int | None = None
     # The grammar allows for thinking itself, so vLLM need not wait for that to end.
     outputs = connection.generate(
-        prompt, _params(sampling), sampling.cache_salt, reasoning_ended=True
+        prompt,
+        _params(sampling),
+        sampling.cache_salt,
+        reasoning_ended=True,
+        priority=int(sampling.gives_way),
     )
     try:
         async with aclosing(outputs):

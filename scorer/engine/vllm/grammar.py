@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 
 import psutil
 
+from scorer.cache_scope import cache_salt
+
 # Processor time, so that a busy machine refuses no more than an idle one.
 _PARSE_SECONDS = 0.5  # vLLM parses the grammar again, on the event loop.
 _COMPILE_SECONDS = 5.0
@@ -43,7 +45,7 @@ class GrammarTrial:
 
     async def objection(self, grammar: str) -> str | None:
         """Why the engine must not be given this structural tag, if there is a reason."""
-        digest = hashlib.sha256(grammar.encode()).digest()
+        digest = hashlib.sha256(f"{cache_salt()} {grammar}".encode()).digest()
         if digest in self._passed:
             return None
         async with self._turns:
@@ -52,8 +54,11 @@ class GrammarTrial:
             if not (child := os.fork()):
                 _compile_and_exit(compiler, grammar, writer)
             os.close(writer)
-            # Shielded, so that the child is reaped even if the client leaves.
-            verdict = await asyncio.shield(asyncio.to_thread(_await_verdict, child, reader))
+            try:
+                verdict = await asyncio.shield(asyncio.to_thread(_await_verdict, reader))
+            finally:  # Even if its client has left, this turn ends before the next begins.
+                os.kill(child, signal.SIGKILL)
+                await asyncio.shield(asyncio.to_thread(os.waitpid, child, 0))
         if verdict == _PASSED:
             self._passed.append(digest)
             return None
@@ -81,9 +86,8 @@ def _compile_and_exit(compiler: Any, grammar: str, writer: int) -> NoReturn:
         os._exit(0)
 
 
-def _await_verdict(child: int, reader: int) -> bytes:
+def _await_verdict(reader: int) -> bytes:
     try:
         return os.read(reader, 4096)
     finally:
         os.close(reader)
-        os.waitpid(child, 0)

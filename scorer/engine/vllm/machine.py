@@ -50,6 +50,7 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     default("served_model_name", [model])
     default("language_model_only", True)
     default("enable_prefix_caching", True)
+    default("scheduling_policy", "priority")  # For `Sampling.gives_way`.
     args.dtype = settings.dtype or "auto"
     args.max_model_len = settings.max_model_len
     shape = args.create_model_config()

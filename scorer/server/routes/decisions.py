@@ -1,8 +1,11 @@
 """/v1/systemone, /v1/decisions and /v1/guard."""
 
+from collections.abc import Callable, Sized
+
 from scorer.api import GuardRequest, GuardResult, Usage
+from scorer.concurrency import off_loop
 from scorer.decisions import openai, systemone
-from scorer.decisions.decide import Answer, Decision, as_prose, decide
+from scorer.decisions.decide import Answer, Decision, check_count, decide
 from scorer.guard.verdict import judge
 from scorer.server.failures import ErrorFormat
 from scorer.server.handlers import Given, post
@@ -10,10 +13,12 @@ from scorer.server.service import Service
 
 
 async def _decide(
-    service: Service, state: str, param: str, questions: list[Decision]
+    service: Service, param: str, asked: Sized, read: Callable[[], tuple[str, list[Decision]]]
 ) -> tuple[list[Answer], Usage]:
-    orders, limit = service.settings.decision_orders, service.settings.max_batch_items
-    return await decide(service.scorer, state, param, questions, orders, limit)
+    """`read` gives the state and the questions."""
+    check_count(asked, service.settings.max_batch_items)
+    state, questions = await off_loop(read)
+    return await decide(service.scorer, state, param, questions, service.settings.decision_orders)
 
 
 @post("/v1/systemone", errors=ErrorFormat(systemone.SystemOneError, systemone.render_error))
@@ -22,9 +27,8 @@ async def system_one(
 ) -> systemone.SystemOneReply:
     """Typed questions about a state, in TypeSafe's format."""
     service.model.check_name(asked.model)
-    questions = list(map(systemone.to_decision, asked.questions.values()))
-    answers, usage = await _decide(service, as_prose(asked.state), "state", questions)
-    return systemone.reply(asked, answers, usage, service.model.name)
+    answers, usage = await _decide(service, "state", asked.questions, lambda: systemone.read(asked))
+    return await off_loop(lambda: systemone.reply(asked, answers, usage, service.model.name))
 
 
 @post("/v1/decisions")
@@ -33,9 +37,8 @@ async def decisions(
 ) -> openai.DecisionReply:
     """Typed questions about an input, in OpenAI's format."""
     service.model.check_name(asked.model)
-    questions = [openai.to_decision(q, f"questions[{i}]") for i, q in enumerate(asked.questions)]
-    answers, usage = await _decide(service, openai.state_text(asked), "input", questions)
-    return openai.reply(asked, answers, usage, service.model.name)
+    answers, usage = await _decide(service, "input", asked.questions, lambda: openai.read(asked))
+    return await off_loop(lambda: openai.reply(asked, answers, usage, service.model.name))
 
 
 @post("/v1/guard")

@@ -1,16 +1,24 @@
 """The tokenizer, on the routes where vLLM has it and lm-evaluation-harness looks for it."""
 
+import functools
+from collections import Counter
 from typing import Any, Literal
 
 import msgspec
 from litestar import get
 from msgspec import Struct
 
+from scorer.admission.claim import current_claim
+from scorer.admission.estimate import Estimate
 from scorer.api import Message, TokenId
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
+from scorer.model import Model
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
+from scorer.text.long_text import encode_in_parts
+
+_ID_BYTES, _SPELLING_BYTES = 6, 8  # Of one token in a reply.
 
 
 class TokenizeRequest(Struct, forbid_unknown_fields=True):
@@ -54,33 +62,49 @@ class TokenizerInfo(Struct):
 @post("/tokenize")
 async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> Tokenized:
     """The token ids of a prompt or of messages, however long."""
-    service.model.check_name(asked.model)
-    tokenizer, template = service.model.tokenizer, service.model.template
+    model = service.model
+    model.check_name(asked.model)
+    size = len(msgspec.json.encode(asked))
+    text = await off_loop(lambda: _text(model, asked), characters=size)
+    bytes_each = _ID_BYTES + (_SPELLING_BYTES if asked.return_token_strs else 0)
+    await model.admit(lambda estimate: estimate.add_listed([(text, 1)], bytes_each))
 
     def encode() -> Tokenized:
-        if asked.messages is not None and asked.prompt is None:
-            prompt = template.render(asked.messages, asked.chat_template_kwargs)
-            ids = tokenizer.encode(prompt.text)
-        elif asked.prompt is not None and asked.messages is None:
-            ids = tokenizer.encode(tokenizer.activate(asked.prompt))
-            ids = tokenizer.with_bos(ids) if asked.add_special_tokens else ids
-        else:
-            raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
-        shown = [tokenizer.show([token]) for token in ids] if asked.return_token_strs else None
-        return Tokenized(len(ids), service.model.max_tokens, ids, shown)
+        ids: list[int] = []
+        known: dict[int, int] = {}  # One object for each id, however often it occurs.
+        for part in encode_in_parts(model.tokenizer, text):
+            current_claim().spent.add(reply_bytes=len(part) * bytes_each)
+            ids += map(known.setdefault, part, part)
+        if asked.prompt is not None and asked.add_special_tokens:
+            ids = model.tokenizer.with_bos(ids)
+        show = functools.cache(lambda token: model.tokenizer.show([token]))
+        shown = [show(token) for token in ids] if asked.return_token_strs else None
+        return Tokenized(len(ids), model.max_tokens, ids, shown)
 
-    return await off_loop(encode, characters=len(msgspec.json.encode(asked)))
+    return await off_loop(encode, characters=len(text))
+
+
+def _text(model: Model, asked: TokenizeRequest) -> str:
+    if asked.messages is not None and asked.prompt is None:
+        return model.template.render(asked.messages, asked.chat_template_kwargs).text
+    if asked.prompt is not None and asked.messages is None:
+        return model.tokenizer.activate(asked.prompt)
+    raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
 
 
 @post("/detokenize")
 async def detokenize(service: Given[Service], asked: Given[DetokenizeRequest]) -> Detokenized:
     """The text of token ids, control tokens included."""
-    service.model.check_name(asked.model)
-    service.model.check_token_ids(asked.tokens, "tokens")
-    tokenizer = service.model.tokenizer
-    return Detokenized(
-        await off_loop(lambda: tokenizer.decode(asked.tokens), tokens=len(asked.tokens))
-    )
+    model, ids = service.model, asked.tokens
+    model.check_name(asked.model)
+
+    def count(estimate: Estimate) -> None:
+        model.check_token_ids(ids, "tokens")
+        for token, times in Counter(token for token in ids).items():  # Lets go of the GIL.
+            estimate.add_quoted([(model.tokenizer.show([token]), times)])
+
+    await model.admit(count)
+    return Detokenized(await off_loop(lambda: model.tokenizer.decode(ids), tokens=len(ids)))
 
 
 @get("/tokenizer_info")

@@ -1,0 +1,137 @@
+"""Adds up what score requests will cost, without filling a template or cutting a window."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from scorer.admission.cost import TOKEN_BYTES
+from scorer.admission.estimate import Estimate, Pieces
+from scorer.api import Message, ScoreRequest
+from scorer.questions.windows import window_starts
+from scorer.tasks.expand import Candidates, row_candidates
+from scorer.tasks.placeholders import as_text, split, value_of
+from scorer.tasks.task import Task
+
+# What goes around the texts, in tokens.
+_MESSAGE_TOKENS = 6
+_QUESTION_TOKENS = 48
+_OPTION_TOKENS = 4
+# What goes around the texts in a reply, in bytes.
+_SCORE_BYTES = 600
+_ENTRY_BYTES = 190
+_WINDOW_BYTES = 64
+_NUMBER_BYTES = 21
+
+
+def count_score(estimate: Estimate, request: ScoreRequest) -> None:
+    """A request without a task."""
+    estimate.add_read([(" ".join(_prompt_texts(request.prompt, request.messages)), 1)])
+    estimate.add(tokens=len(request.messages or ()) * _MESSAGE_TOKENS)
+    _Candidates(request.candidates, templated=False).count(estimate, request, {})
+
+
+def count_question(estimate: Estimate, text: Pieces, options: int, times: int) -> None:
+    """`text` is the state, the instructions and the options of a lettered question."""
+    estimate.add_read(text, times)
+    estimate.add(tokens=times * (_QUESTION_TOKENS + options * _OPTION_TOKENS))
+
+
+class TaskCounter:
+    """Reads a task's templates once, to count any number of inputs."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        texts = _prompt_texts(task.prompt, task.messages)
+        if question := task.question:
+            described = question.descriptions
+            texts = [question.state, question.instructions, *described, *described.values()]
+        self._prompt = _Texts(texts, templated=True)
+        self._candidates = _Candidates(task.candidates, templated=True)
+
+    def count(self, estimate: Estimate, request: ScoreRequest) -> None:
+        task, values, candidates = self._task, request.input or {}, self._candidates
+        request = replace(request, **task.score_fields())
+        estimate.add(characters=self._prompt.braces + candidates.spellings.braces)
+        if task.candidates is None:
+            given = row_candidates(task, values) if task.candidates_from else request.candidates
+            candidates = _Candidates(given, templated=False)
+        windows, shares = 1, {}
+        if window := task.window:
+            length = len(_value(values, window.column))
+            windows = len(window_starts(length, window))
+            covered = length + (windows - 1) * window.overlap
+            shares[window.column] = covered / (windows * length or 1)
+            estimate.add(reply_bytes=windows * _WINDOW_BYTES)
+        prompt = self._prompt.pieces(values, shares)
+        if question := task.question:
+            orders = min(question.orders, candidates.entries)
+            text = [*prompt, *candidates.labels.pieces(values, shares)]
+            count_question(estimate, text, candidates.entries, windows * orders)
+            candidates.count_reply(estimate, request, values, listed=[])
+        else:
+            estimate.add_read(prompt, windows)
+            estimate.add(tokens=windows * len(task.messages or [None]) * _MESSAGE_TOKENS)
+            candidates.count(estimate, request, values, windows)
+
+
+class _Texts:
+    """Several texts or templates, taken together."""
+
+    def __init__(self, texts: Iterable[str], templated: bool) -> None:
+        self._columns: Counter[str] = Counter()
+        self.braces = 0  # Characters that filling takes time over, whatever comes of them.
+        if templated:
+            parts = [(text, *split(text)) for text in texts]
+            self._columns.update(column for _, _, columns in parts for column in columns)
+            texts = ["".join(literals) for _, literals, _ in parts]
+            self.braces = sum(len(text) for text, _, _ in parts) - sum(map(len, texts))
+        self._literal = " ".join(texts)
+
+    def pieces(self, values: Mapping[str, Any], shares: Mapping[str, float]) -> Pieces:
+        """`shares` has the part of a column's value that is used, where that is not all of it."""
+        filled = ((_value(values, c), n * shares.get(c, 1)) for c, n in self._columns.items())
+        return [(self._literal, 1), *filled]
+
+
+class _Candidates:
+    def __init__(self, given: Candidates | None, templated: bool) -> None:
+        self.entries = self._spellings = len(given or ())
+        self.labels = self.spellings = _Texts(given or (), templated)
+        if isinstance(given, dict):
+            texts = [s for g in given.values() for s in ([g] if isinstance(g, str) else g)]
+            self._spellings, self.spellings = len(texts), _Texts(texts, templated)
+
+    def count(
+        self, estimate: Estimate, request: ScoreRequest, values: Mapping[str, Any], times: int = 1
+    ) -> None:
+        text = [*self.spellings.pieces(values, {}), (request.separator or "", self._spellings)]
+        estimate.add_read(text, times)
+        self.count_reply(estimate, request, values, text if request.mode == "sequence" else [])
+
+    def count_reply(
+        self, estimate: Estimate, request: ScoreRequest, values: Mapping[str, Any], listed: Pieces
+    ) -> None:
+        tokens = request.top_logprobs + (self.entries if request.eos or not listed else 0)
+        estimate.add(
+            reply_bytes=_SCORE_BYTES
+            + self.entries * _ENTRY_BYTES
+            + tokens * TOKEN_BYTES
+            + len(request.logprob_token_ids or ()) * _NUMBER_BYTES
+        )
+        # Each label has an entry and a probability, and one is the choice.
+        estimate.add_quoted(self.labels.pieces(values, {}), 2 + 1 / (self.entries or 1))
+        estimate.add_listed(listed, TOKEN_BYTES * self.entries / (self._spellings or 1))
+
+
+def _value(values: Mapping[str, Any], column: str) -> str:
+    return as_text(value_of(values, column), column)
+
+
+def _prompt_texts(prompt: str | None, messages: list[Message] | None) -> list[str]:
+    texts = [prompt or ""]
+    for message in messages or ():
+        content = message.content or ""
+        texts += [content] if isinstance(content, str) else [part.text or "" for part in content]
+    return texts

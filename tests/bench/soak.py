@@ -1,17 +1,21 @@
-"""`make soak`: mixed load on loopback at twice capacity. Fails on any wrong answer or growth."""
+"""`make soak`: mixed load on loopback at twice capacity, with heavy requests among it."""
 
 import argparse
 import asyncio
+import itertools
 import json
 import random
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from statistics import median
 
 import httpx
 
+from tests.bench.front_end import grows_too_fast, health_waits, memory_growth
 from tests.bench.peers import peak_gib
+from tests.support import heavy
 from tests.support.reference import TOLERANCE, naive_join, reference_for
 from tests.support.server import SMOL, Server
 from tests.support.texts import words
@@ -19,6 +23,7 @@ from tests.support.texts import words
 CAPACITY = 16
 CANDIDATES = [" river bank", " apple"]
 MOST_GROWTH_GIB = 0.05
+MOST_FRONT_END_MIB, MOST_HEALTH_SECONDS, MOST_REFUSAL_SECONDS = 300, 0.25, 1
 BAD_BODIES = (b"{", b'{"prompt": 3}', b'{"prompt": "a", "candidates": [""]}', b"[" * 5000)
 
 
@@ -31,6 +36,10 @@ class Soak:
 
     def __init__(self, http):
         self.http, self.rng = http, random.Random(0)
+        self.slowest_refusal = 0
+        self._too_costly = itertools.cycle(heavy.refused().values())
+        self._large = itertools.cycle(heavy.served().values())
+        self._endless = itertools.cycle(heavy.endless().values())
         reference = reference_for(SMOL)
         # Several times what the store holds, so that prefixes are evicted all the time.
         self.scores = {}
@@ -55,8 +64,24 @@ class Soak:
 
     async def _post(self, path, status=200, **options):
         response = await self.http.post(path, **options)
+        if response.is_client_error:
+            self.slowest_refusal = max(self.slowest_refusal, response.elapsed.total_seconds())
         _require_status(response, status)
         return response
+
+    async def _post_heavy(self, request, status, **options):
+        """Asks again at once, since the other clients would always have the free places."""
+        for _ in range(50):
+            with suppress(Refused):
+                return await self._post(
+                    request.path,
+                    status,
+                    content=request.content,
+                    headers=request.headers,
+                    **options,
+                )
+            await asyncio.sleep(0.1)
+        raise Refused
 
     def _require_score(self, prompt, reply):
         _require_close([entry["logprob"] for entry in reply["candidates"]], self.scores[prompt])
@@ -97,6 +122,17 @@ class Soak:
     async def bad_input(self):
         response = await self._post("/v1/score", 400, content=self.rng.choice(BAD_BODIES))
         assert response.json()["error"]["message"]
+
+    async def too_costly(self):
+        request = next(self._too_costly)
+        assert request.said in (await self._post_heavy(request, 400)).json()["error"]["message"]
+
+    async def large(self):
+        await self._post_heavy(next(self._large), 200)
+
+    async def hang_up_on_endless(self):
+        with suppress(httpx.TimeoutException):
+            await self._post_heavy(next(self._endless), 200, timeout=3)
 
     async def hang_up_on_score(self):
         body = {"prompt": words(900, self.rng.random()), "candidates": CANDIDATES}
@@ -141,12 +177,13 @@ async def run(server, seconds):
         ]
         end = time.monotonic() + seconds
 
-        async def client():
+        async def client(kinds, pause=0):
             while time.monotonic() < end:
                 kind = soak.rng.choice(kinds)
                 try:
                     await kind()
                     counts[kind.__name__] += 1
+                    await asyncio.sleep(pause)
                 except Refused:
                     counts["refused with 429"] += 1
                     await asyncio.sleep(1)
@@ -159,18 +196,28 @@ async def run(server, seconds):
                 memory.append(peak_gib(server.process.pid, "VmRSS"))
                 await asyncio.sleep(seconds / 100)
 
-        await asyncio.gather(watch_memory(), *(client() for _ in range(2 * CAPACITY)))
-    return counts, memory
+        await asyncio.gather(
+            watch_memory(),
+            client([soak.too_costly], pause=0.5),
+            client([soak.large], pause=3),
+            client([soak.hang_up_on_endless], pause=10),
+            *(client(kinds) for _ in range(2 * CAPACITY)),
+        )
+    return counts, memory, soak.slowest_refusal
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, default=600, help="The length of the mixed load.")
     seconds = parser.parse_args().seconds
     with Server(SMOL, f"--max-in-flight={CAPACITY}", "--tree-cache-tokens=2400") as server:
-        counts, memory = asyncio.run(run(server, seconds))
+        with health_waits(server) as health:
+            grown = memory_growth(server)
+            counts, memory, refusal = asyncio.run(run(server, seconds))
+            front_end = grown()
         time.sleep(2)
         left = server.metric("scorer_requests_in_flight") + server.metric("scorer_queued_tokens")
+        too_fast = grows_too_fast(server)
         unexpected = server.log.count(" ERROR ")
     # The first fifth fills the caches.
     fifth = len(memory) // 5
@@ -183,16 +230,24 @@ def main():
         f"memory, GiB: {memory[0]:.3f} at the start, {early:.3f} in the second fifth, {late:.3f} "
         "in the last"
     )
-    overloaded = counts["refused with 429"] > 0
-    sys.exit(
-        bool(
-            counts["WRONG"]
-            or unexpected
-            or left
-            or not overloaded
-            or late - early > MOST_GROWTH_GIB
-        )
+    print(
+        f"longest wait for /health: {health.value:.3f} s; slowest refusal: {refusal:.3f} s; "
+        f"the front end's peak: {front_end:.0f} MiB over its start"
     )
+    faults = {
+        "wrong answers": counts["WRONG"],
+        "errors logged": unexpected,
+        "work left over": left,
+        "never overloaded": not counts["refused with 429"],
+        "no heavy request got in": not (counts["too_costly"] and counts["large"]),
+        "memory crept up": late - early > MOST_GROWTH_GIB,
+        "the front end swelled": front_end > MOST_FRONT_END_MIB,
+        "/health waited": health.value > MOST_HEALTH_SECONDS,
+        "a refusal was slow": refusal > MOST_REFUSAL_SECONDS,
+        f"worse than linear in {', '.join(too_fast)}": too_fast,
+    }
+    if failed := [name for name, found in faults.items() if found]:
+        sys.exit(f"FAILED: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -124,6 +124,7 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     top_logprobs: list[TokenLogprob] | None = None
     token_id_logprobs: list[float] | None = None
     windows: list[WindowScore] | None = None
+    expected_value: float | None = None  # Only when every label is a number.
     abstained: bool | None = None  # Only from a task that can abstain.
     usage: Usage
     warnings: list[Notice]

@@ -13,6 +13,7 @@ from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.questions.apply import apply_task
 from scorer.questions.counting import TaskCounter, count_score
+from scorer.scoring.ratings import expected_value
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.library import find_task
 from scorer.tasks.task import Task
@@ -73,10 +74,13 @@ class Dispatcher:
         scope_by_salt(request.cache_salt)
         if task:
             sent = [name for name, value in fields.items() if value is not None]
-            return await apply_task(self._scorer, task, request, sent)
-        if request.input is not None:
+            score = await apply_task(self._scorer, task, request, sent)
+        elif request.input is not None:
             raise InvalidRequest("`input` has no meaning without `task`.", param="input")
-        return await self._scorer.score(request)
+        else:
+            score = await self._scorer.score(request)
+        score.expected_value = expected_value(score.probabilities)
+        return score
 
 
 class _Reader:

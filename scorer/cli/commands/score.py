@@ -62,4 +62,6 @@ def _table(score: Score) -> str:
             (f"{entry.probability:.2%}", f"{entry.logprob:.3f}", bar.ljust(_BAR, "·"), name)
         )
     table = aligned(["probability", "logprob", "", "candidate"], rows, right=(0, 1))
+    if score.expected_value is not None:
+        table += f"\nThe expected value is {score.expected_value:.4g}."
     return f"{table}\nThe candidates hold {score.candidate_mass:.1%} of the model's probability."

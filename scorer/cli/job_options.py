@@ -48,6 +48,10 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--sheet", help="The sheet to read, if several would do.")
     @encoding_option
+    @click.option("--limit", type=click.IntRange(1), help="Use a random sample of this many rows.")
+    @click.option(
+        "--seed", type=click.IntRange(0), default=0, help="Draw another sample. Default: 0."
+    )
     @functools.wraps(command)
     def bundled(**given: Any) -> None:
         fields = {field.name: given.pop(field.name) for field in dataclasses.fields(InputFile)}

@@ -82,8 +82,8 @@ class Labelled:
                 yield self._gold(row, candidates)
 
     def _usable_rows(self) -> Iterator[tuple[Row, list[str]]]:
-        """The others become errors when they are scored."""
-        for row in self.table.rows():
+        """The others become errors when they are scored. A sample is read as its file is."""
+        for row in self.table.rows(whole_file=True):
             try:
                 if not row.problem and (candidates := self.candidates(row)):
                     yield row, candidates

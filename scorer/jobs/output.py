@@ -26,6 +26,7 @@ _OTHER_FORMATS = (".tsv", ".xlsx", ".xls", ".parquet", ".gz")
 
 
 class _Line(NamedTuple):
+    row: int
     start: int
     record: bytes
     error: str | None
@@ -46,7 +47,7 @@ class Output:
         self._file, self._path, self._form, self._table = file, file.path, form, table
         self._state = state_of(table, task)
         self._last: _Line | None = None
-        self._is_torn = False
+        self._torn_row: int | None = None
 
     def take_over(self) -> None:
         """Accepts what is already in the file as this job's, or refuses."""
@@ -56,9 +57,13 @@ class Output:
             raise self._refusal("already exists, with no record of a job that could resume")
         if found.task_sha256 != self._state.task_sha256:
             raise self._refusal("was written with another task")
-        if replace(found, model="", precision=None, rows=None) != self._state:
+        sample = self._state.sample
+        if replace(found, model="", precision=None, rows=None, sample=sample) != self._state:
             raise self._refusal("was written from another input")
-        if found.rows != self._table.size:
+        if (old := found.sample) != sample:
+            how = f"--limit {old.limit} --seed {old.seed}" if old else "no --limit"
+            raise self._refusal(f"was written with {how}", "Do the same")
+        if found.rows != self._table.total:
             self._table.skip_valueless_rows()
         self._state = found
         self._count()
@@ -71,8 +76,8 @@ class Output:
             raise self._refusal(f"was written {what}: {began}, not {model}", "Serve the first")
         if self._last and bool(model.precision) != bool(began.precision):
             log.warning("Cannot tell whether the precision is the one that the job began with.")
-        if self._is_torn:
-            log.warning("Row %d was cut short, so it is scored again.", self.tally.rows + 1)
+        if self._torn_row:
+            log.warning("Row %d was cut short, so it is scored again.", self._torn_row)
         if self.resumable:  # Old rows must be gone before the state is new.
             self._file.cut(self._last.end if self._last else 0)
         if self._last:
@@ -81,7 +86,7 @@ class Output:
         if self.resumable:
             state = replace(self._state, model=model.name, precision=model.precision)
             with self._file.writing():
-                write_state(self._path, replace(state, rows=self._table.size))
+                write_state(self._path, replace(state, rows=self._table.total))
         self._file.append(self._form.header)
 
     def redo_errors(
@@ -99,11 +104,11 @@ class Output:
         self._count()
 
     def earlier_outcomes(self) -> Iterator[Outcome]:
-        for number, line in enumerate(self._lines() if self.tally.rows else (), 1):
+        for line in self._lines() if self.tally.rows else ():
             try:
                 yield self._form.outcome(line.record)
             except ValueError:
-                raise self._edited(number) from None
+                raise self._edited(line.row) from None
 
     def write(self, row: Row, outcome: Any) -> None:
         self._file.append(self._form.line(row, outcome))
@@ -111,29 +116,29 @@ class Output:
 
     def _count(self) -> None:
         self.tally = Tally()
-        for number, line in enumerate(self._lines(), 1):
-            self.tally.add(number, line.error)
+        for line in self._lines():
+            self.tally.add(line.row, line.error)
             self._last = line
 
     def _lines(self) -> Iterator[_Line]:
         """Leaves out a last line that a crash cut short, and refuses any other damage."""
-        header, number = self._form.header, 1
+        header, numbers = self._form.header, self._table.numbers()
         with self._path.open("rb") as file:
             if not header.startswith(file.read(len(header))):
                 raise self._refusal("was edited, or written by another command, in its header")
-            for start, record in self._form.records(file):
+            for index, (start, record) in enumerate(self._form.records(file)):
+                number = next(numbers, self._table.total + 1)
                 try:
                     row, error = self._form.mark(record)
                 except ValueError:
-                    due = islice(self._table.rows(), number - 1, None)
-                    self._is_torn = not file.read(1) and self._form.is_torn(record, due)
-                    if self._is_torn:
+                    due = islice(self._table.rows(), index, None)
+                    if not file.read(1) and self._form.is_torn(record, due):
+                        self._torn_row = number
                         return
                     raise self._edited(number) from None
                 if row != number:
                     raise self._edited(number)
-                yield _Line(start, record, error)
-                number += 1
+                yield _Line(number, start, record, error)
 
     def _edited(self, row: int) -> ScorerError:
         return self._refusal(

@@ -15,6 +15,11 @@ STATE_VERSION = 1
 _NOT_SCORED = ("version", "label", "labels_are", "threshold")  # These change no output line.
 
 
+class Sample(msgspec.Struct, frozen=True):
+    limit: int
+    seed: int
+
+
 class State(msgspec.Struct, frozen=True):
     version: int
     input_sha256: str
@@ -24,6 +29,7 @@ class State(msgspec.Struct, frozen=True):
     model: str
     precision: str | None = None  # None if the service did not say, or scorer did not yet ask.
     rows: int | None = None  # The input's. None if scorer did not yet count `Valueless` rows.
+    sample: Sample | None = None
 
 
 def state_of(table: Table, task: Task | None) -> State:
@@ -37,7 +43,10 @@ def state_of(table: Table, task: Task | None) -> State:
     if file.delimiter or file.format:  # The same bytes may then be other rows.
         reading = json.dumps([input_digest, file.delimiter, file.format])
         input_digest = hashlib.sha256(reading.encode()).hexdigest()
-    return State(STATE_VERSION, input_digest, file.sheet, file.encoding, task_digest, "")
+    sample = Sample(table.size, file.seed) if table.is_sample else None
+    return State(
+        STATE_VERSION, input_digest, file.sheet, file.encoding, task_digest, "", sample=sample
+    )
 
 
 def state_path(output: Path) -> Path:

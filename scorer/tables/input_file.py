@@ -14,6 +14,8 @@ class InputFile:
     encoding: str | None = None
     delimiter: str | None = None
     format: str | None = None
+    limit: int | None = None  # Use a sample of this many rows.
+    seed: int = 0
 
     @property
     def name(self) -> str:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from scorer.tables.grid import is_blank, unique_names
 from scorer.tables.input_file import InputFile
 from scorer.tables.nested import nested_values
 from scorer.tables.records import Record, Source, Unreadable, lacking_value, matches
+from scorer.tables.sample import sampled_numbers
 from scorer.tables.watch import Watch
 from scorer.wire import suggestion
 
@@ -36,7 +38,7 @@ class Table:
     def __init__(
         self, file: InputFile, path: Path, required: Sequence[str], optional: Sequence[str]
     ) -> None:
-        self.file = file
+        self.file, self.path = file, path  # For a pipe, the path is that of a copy.
         self._wanted = list(dict.fromkeys([*required, *optional, ID]))
         self._needed = required or optional
         self.watch = Watch(path, file.name)
@@ -47,9 +49,9 @@ class Table:
 
         seen = dict.fromkeys(unique_names(self._source.header or ()))
         self._unreached = {name for name in self._wanted if "." in name}
-        self.size, first_problem = 0, None
+        self.total, first_problem = 0, None
         for cells, problem in self._records():
-            self.size += 1
+            self.total += 1
             first_problem = first_problem or problem
             seen.update(dict.fromkeys(cells))
             self._unreached -= nested_values(cells, self._unreached).keys()
@@ -61,7 +63,7 @@ class Table:
                 else "It has no rows."
             )
         self._check_columns(required)
-        if not self.size:
+        if not self.total:
             raise Unreadable("It has a header and no rows.")
         # In JSON, two rows may spell one field differently.
         self._spellings = {
@@ -87,6 +89,15 @@ class Table:
         """To end a message about a missing column."""
         return self._source.advice
 
+    @property
+    def size(self) -> int:
+        """How many of the `total` rows are in use."""
+        return min(self.file.limit or self.total, self.total)
+
+    @property
+    def is_sample(self) -> bool:
+        return self.size < self.total
+
     def has(self, column: str) -> bool:
         return bool(self._spellings[column]) or self._is_nested(column)
 
@@ -97,13 +108,23 @@ class Table:
         """Counts a row that has nothing but `Valueless` cells as blank, as some older jobs did."""
         self._keeps_valueless = False
         with _naming(self.file):
-            self.size = sum(1 for _ in self._records())
+            self.total = sum(1 for _ in self._records())
 
-    def rows(self) -> Iterator[Row]:
-        """Reads the file again from its start."""
+    def numbers(self) -> Iterator[int]:
+        """Those of `rows`, without reading the file."""
+        if self.is_sample:
+            return sampled_numbers(self.total, self.size, self.file.seed)
+        return count(1)
+
+    def rows(self, whole_file: bool = False) -> Iterator[Row]:
+        """Reads the file again from its start. `whole_file` ignores any limit."""
+        numbers = count(1) if whole_file else self.numbers()
+        due = next(numbers)
         dotted = list(filter(self._is_nested, self._wanted))
         with _naming(self.file), self.watch:
             for number, (cells, problem) in enumerate(self._records(), 1):
+                if number < due:
+                    continue
                 self.watch.check()
                 values = nested_values(cells, dotted)
                 for name, spellings in self._spellings.items():
@@ -113,6 +134,8 @@ class Table:
                         problem = f"{len(found)} fields could be `{name}`: {_listed(found)}."
                 problem = problem or lacking_value(values, self._needed)
                 yield Row(number, cells, values, problem, self._source.is_grid)
+                if not (due := next(numbers, 0)):
+                    return
 
     def _records(self) -> Iterator[Record]:
         for cells, problem in self._source.records():

@@ -4,6 +4,7 @@ Each route is written once, as a function that describes the call. The two clien
 how they wait.
 """
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
@@ -12,6 +13,7 @@ import msgspec
 from scorer.api import BatchReply, GuardResult, Score
 from scorer.errors import ScorerError
 from scorer.settings import DEFAULT_URL
+from scorer.tasks.by_path import with_task_read
 from scorer.transport import RETRIES, TIMEOUT, AsyncTransport, Call, Transport, error_in
 
 Candidates = Iterable[str] | Mapping[str, str | Iterable[str]]
@@ -29,7 +31,7 @@ class _Options(TypedDict, total=False):
     logprob_token_ids: Sequence[int] | None
     model: str | None
     chat_template_kwargs: Mapping[str, Any] | None
-    task: str | Mapping[str, Any] | None
+    task: str | os.PathLike[str] | Mapping[str, Any] | None
     input: Mapping[str, Any] | None
 
 
@@ -50,8 +52,8 @@ class ServedModel(NamedTuple):
         return f"{self.name} in {self.precision}" if self.precision else self.name
 
 
-def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+def _given(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    return with_task_read({name: value for name, value in fields.items() if value is not None})
 
 
 def _score(prompt: str | None, candidates: Candidates | None, options: _Options) -> Call[Score]:
@@ -126,7 +128,7 @@ class Client(_Base[Transport]):
     ) -> list[Score | ScorerError]:
         """Scores `items` in one request. A bad item's error stands in its place, and is not
         raised."""
-        return self._transport.send(batch_call(items, defaults))
+        return self._transport.send(batch_call(map(with_task_read, items), defaults))
 
     def guard(self, text: str, threshold: float | None = None) -> GuardResult:
         """Checks a text for prompt injection."""
@@ -165,7 +167,7 @@ class AsyncClient(_Base[AsyncTransport]):
     ) -> list[Score | ScorerError]:
         """Scores `items` in one request. A bad item's error stands in its place, and is not
         raised."""
-        return await self._transport.send(batch_call(items, defaults))
+        return await self._transport.send(batch_call(map(with_task_read, items), defaults))
 
     async def guard(self, text: str, threshold: float | None = None) -> GuardResult:
         """Checks a text for prompt injection."""

@@ -42,11 +42,13 @@ class Page(int):
 class StandIn:
     """Scores each item the same. `fault(items)` may return a status to refuse a batch with, a
     `Page`, or "drop" to close the connection, and `error(item)` an error for one item. `scored`
-    holds the items that were answered. On other routes, the body is the one item."""
+    holds the items that were answered. On other routes, the body is the one item.
+    `answer(item, task)` may return another score."""
 
     def __init__(self):
         self.model, self.scored, self.fault = "stand-in", [], lambda items: None
         self.precision, self.error, self.posts = None, lambda item: None, []
+        self.tasks, self.sent_tasks, self.answer = {}, [], lambda item, task: None
         self.logprobs = {"negative": -1.0, "positive": -2.0}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.script = self
@@ -68,6 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         script = self.server.script
+        if self.path == "/v1/tasks":
+            self._send(200, {"data": [{"name": n, "task": t} for n, t in script.tasks.items()]})
+            return
         precision = {"precision": script.precision} if script.precision else {}
         self._send(200, {"data": [{"id": script.model, **precision}]})
 
@@ -85,7 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
             score = reply(script.logprobs, script.model)
             if "logprob_token_ids" in body.get("task", ()):
                 score["token_id_logprobs"] = [-1.0] * len(body["task"]["logprob_token_ids"])
-            data = [script.error(item) or score for item in items]
+            script.sent_tasks.append(task := body.get("task"))
+            data = [script.error(item) or script.answer(item, task) or score for item in items]
             self._send(200, {"object": "list", "data": data} if "items" in body else data[0])
 
     def _send(self, status, data):

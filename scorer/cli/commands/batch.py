@@ -13,6 +13,7 @@ from scorer.cli.job_options import (
     retry_errors_option,
 )
 from scorer.cli.target import reach, target_options
+from scorer.cli.task_source import TASK_HELP, named_task
 from scorer.tables.input_file import InputFile
 
 
@@ -25,7 +26,7 @@ from scorer.tables.input_file import InputFile
     "--task",
     "task_name",
     cls=Once,
-    help="A task file or built-in task. Default: rows are requests.",
+    help=f"{TASK_HELP} Default: rows are requests.",
 )
 @overwrite_option
 @retry_errors_option
@@ -60,13 +61,12 @@ def command(
     from scorer.jobs.items import open_rows
     from scorer.jobs.output import open_output
     from scorer.jobs.ray.cluster import ray_backend
-    from scorer.tasks.files import load_task
 
     if workers and not ray:
         raise click.UsageError("--workers needs --ray.")
     if ray and (url or not model):
         raise click.UsageError("With --ray, each worker loads --model. Give that, and no --url.")
-    task = load_task(task_name) if task_name is not None else None
+    task = named_task(task_name, url, model, api_key) if task_name is not None else None
     with ExitStack() as stack:
         table = stack.enter_context(open_rows(file, task))
         written = stack.enter_context(open_output(output, table, task, overwrite=overwrite))

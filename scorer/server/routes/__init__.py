@@ -2,7 +2,7 @@
 
 from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.routes import chat, decisions, score, status, tokens
+from scorer.server.routes import chat, decisions, score, status, tasks, tokens
 
 API: list[HTTPRouteHandler] = [
     score.score,
@@ -15,6 +15,7 @@ API: list[HTTPRouteHandler] = [
     tokens.tokenize,
     tokens.detokenize,
     tokens.tokenizer_info,
+    tasks.tasks,
     status.models,
     status.health,
     status.metrics,

@@ -48,7 +48,9 @@ def local_service(
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        start_new_session=True,  # Ctrl-C goes to the command, which then stops the service.
+        # Ctrl-C goes to the command, which then stops the service. The second is for Windows.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     ) as process:
         try:
             assert process.stdout is not None

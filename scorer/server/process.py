@@ -8,11 +8,10 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
-import uvloop
 
 from scorer.engine.choose import start_engine
 from scorer.errors import ScorerError
@@ -41,13 +40,30 @@ def serve(settings: Settings) -> None:
     tasks = load_library(settings.task)
     check_guard_task(tasks["guard"])
     with _bind(settings.host, settings.port) as listener:
-        os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
         if access.keyless and not access.on_loopback:
             log.warning(
                 "NO API KEY: anyone who can reach %s can use this model. Set --api-key.",
                 settings.host,
             )
-        uvloop.run(_serve(settings, access, tasks, listener))
+        with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
+            runner.run(_serve(settings, access, tasks, listener))
+
+
+def _fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    try:
+        import uvloop
+    except ImportError:  # It has no build for Windows.
+        return None
+    return uvloop.new_event_loop
+
+
+def _reuse_address(listener: socket.socket, reuse: bool) -> None:
+    """Lets a restart take the port at once. Windows does so anyway, and there the option would
+    let two programs listen on one port."""
+    if os.name == "posix":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -57,10 +73,10 @@ def _bind(host: str, port: int) -> socket.socket:
             host, port, type=socket.SOCK_STREAM
         )[0]
         listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        _reuse_address(listener, True)
         listener.bind(address)
         # Without this a second service could bind the port too, until one of them listens.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+        _reuse_address(listener, False)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise ScorerError(
@@ -87,7 +103,7 @@ async def _serve(
         stopped = asyncio.create_task(engine.stopped())
         watcher = asyncio.create_task(stop_without_engine())
         _keep_the_loop_quick()
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        _reuse_address(listener, True)
         listener.listen(2048)
         _announce(listener, access)
         await server.serve([listener])
@@ -133,6 +149,6 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would raise the signal again after draining, before the engine is closed."""
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in uvicorn.server.HANDLED_SIGNALS:
             signal.signal(number, self.handle_exit)
         yield

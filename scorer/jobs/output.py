@@ -93,10 +93,13 @@ class Output:
         self, answer: Callable[[Iterable[Row]], Generator[tuple[Row, Any], None, None]]
     ) -> None:
         """Replaces the lines of the rows that failed. Every other byte stays."""
-        pairs = zip(self._lines(), self._table.rows(), strict=False)
-        failed = (line for line in self._lines() if line.error is not None)
+        ahead, behind = self._lines(), self._lines()
+        pairs = zip(ahead, self._table.rows(), strict=False)
+        failed = (line for line in behind if line.error is not None)
         with (
             self._file.splicing() as splice,
+            closing(ahead),  # Windows cannot replace a file that is still being read.
+            closing(behind),
             closing(answer(row for line, row in pairs if line.error is not None)) as answered,
         ):
             for (row, outcome), line in zip(answered, failed, strict=False):
@@ -120,7 +123,7 @@ class Output:
             self.tally.add(line.row, line.error)
             self._last = line
 
-    def _lines(self) -> Iterator[_Line]:
+    def _lines(self) -> Generator[_Line, None, None]:
         """Leaves out a last line that a crash cut short, and refuses any other damage."""
         header, numbers = self._form.header, self._table.numbers()
         with self._path.open("rb") as file:

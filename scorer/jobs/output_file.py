@@ -10,6 +10,13 @@ from pathlib import Path
 
 from scorer.errors import ScorerError
 
+try:
+    import fcntl
+
+    _POSIX = True
+except ImportError:  # Windows has no such locks, and cannot replace or remove an open file.
+    _POSIX = False
+
 
 class OutputFile:
     def __init__(self, name: str, stack: ExitStack) -> None:
@@ -71,8 +78,11 @@ class OutputFile:
                 draft.truncate(settled[1])
                 splice(self.size(), self.size(), b"")
                 os.fsync(draft.fileno())
+                if not _POSIX:
+                    for file in (old, draft, self._file):
+                        file.close()
                 path.replace(real)
-            self._file = draft
+                self._file = draft if _POSIX else self._stack.enter_context(io.FileIO(real, "a"))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -84,9 +94,7 @@ class OutputFile:
             raise ScorerError(f"Cannot write {self.path}: {error.strerror}.") from None
 
     def _lock(self, file: io.FileIO) -> None:
-        if sys.platform != "win32" and self.is_plain:
-            import fcntl
-
+        if _POSIX and self.is_plain:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -106,6 +114,8 @@ def open_output_file(name: str) -> Iterator[OutputFile]:
             file.sync()
         finally:
             if created and not file.size():
+                if not _POSIX:
+                    stack.close()
                 file.path.unlink(missing_ok=True)
 
 

@@ -33,7 +33,7 @@ async def begin_completion(
 ) -> "TextCompletion":
     """Everything that can refuse the request happens here, before the model is asked."""
     model.check_name(request.model)
-    prompts = await off_loop(lambda: _prompts(request, max_choices))
+    prompts = await off_loop(lambda: split_prompts(request, max_choices))
     most = _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
     await model.admit(
         lambda estimate: count_choices(estimate, request, prompts, min(most, model.max_tokens))
@@ -187,7 +187,7 @@ class TextCompletion:
         return named
 
 
-def _prompts(request: CompletionRequest, max_choices: int) -> list[str | list[int]]:
+def split_prompts(request: CompletionRequest, max_choices: int) -> list[str | list[int]]:
     given: Any = "" if request.prompt is None else request.prompt
     kinds = set(map(type, given)) if isinstance(given, list) else {int}
     prompts: list[str | list[int]] = [given] if kinds == {int} else given

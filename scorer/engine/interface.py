@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +55,10 @@ class Query:
 
 @dataclass
 class Reading:
-    """The model's answer to a query. `logprobs` and `best` are keyed by trie node."""
+    """The model's answer to a query. `logprobs` and `best` are keyed by trie node.
+
+    Where no run of best tokens leads to a node, its `best` may be only the best of those wanted.
+    """
 
     logprobs: dict[int, dict[int, float]] = field(default_factory=dict)
     best: dict[int, tuple[int, float]] = field(default_factory=dict)
@@ -165,3 +168,12 @@ class Engine(Protocol):
         """Waits until the engine has stopped for good, and returns the cause."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Relay(Protocol):
+    """An engine that is also this answers OpenAI's requests whole, and is not asked to generate."""
+
+    def relay(self, route: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
+        """The reply, or the events of a stream. The body's `cache_salt` is as in `Query`.
+        Closing the generator drops the remaining work."""

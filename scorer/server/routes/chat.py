@@ -1,6 +1,7 @@
 """/v1/chat/completions and /v1/completions."""
 
 from scorer.chat.completions import begin_completion
+from scorer.chat.relayed import begin_relayed
 from scorer.chat.replies import ChatChunk, ChatCompletion, Completion
 from scorer.chat.requests import ChatRequest, CompletionRequest
 from scorer.server.events import EventStream
@@ -13,7 +14,8 @@ async def chat_completion(
     service: Given[Service], asked: Given[ChatRequest]
 ) -> ChatCompletion | EventStream[ChatChunk]:
     """OpenAI's chat completions, with logprobs, tool calls and JSON schemas."""
-    turn = await service.assistant.begin(asked)
+    relayed = await begin_relayed(service.model, asked, service.settings.max_batch_items)
+    turn = relayed or await service.assistant.begin(asked)
     return EventStream(turn.events()) if asked.stream else await turn.whole()
 
 
@@ -22,5 +24,6 @@ async def completion(
     service: Given[Service], asked: Given[CompletionRequest]
 ) -> Completion | EventStream[Completion]:
     """OpenAI's completions. With `echo` and `logprobs`, the prompt's own logprobs."""
-    work = await begin_completion(service.model, asked, service.settings.max_batch_items)
+    model, most = service.model, service.settings.max_batch_items
+    work = await begin_relayed(model, asked, most) or await begin_completion(model, asked, most)
     return EventStream(work.events()) if asked.stream else await work.whole()

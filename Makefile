@@ -45,7 +45,7 @@ LOCK := $(UV) pip compile --quiet --generate-hashes --no-header --no-annotate \
 	--python-version 3.11 --python-platform x86_64-manylinux_2_34
 CPU := --extra cpu --override requirements/cpu-overrides.txt
 lock: $(UV)
-	$(LOCK) pyproject.toml --group install --group dev --extra ray $(CPU) -o requirements/dev.txt
+	$(LOCK) pyproject.toml --group install --group dev --extra ray --extra upstream $(CPU) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group install $(CPU) -c requirements/dev.txt -o requirements/cpu.txt
 	$(LOCK) pyproject.toml --group install --extra gpu -o requirements/gpu.txt
 	echo uv | $(LOCK) - -o requirements/uv.txt

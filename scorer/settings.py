@@ -33,6 +33,14 @@ class Settings:
     max_model_len: int | None = _flag(None, "Context length. Default: the model's, up to 32,768.")
     strict_model: bool = _flag(False, "Answer 404 to a request that names another model.")
 
+    upstream: str | None = _flag(
+        None, "URL of a vLLM server or llama-server to score on, instead of loading a model."
+    )
+    upstream_api_key: str | None = _flag(None, "That server's key.")
+    upstream_max_reads: int = _flag(32, "Most reads at once on a vLLM upstream.")
+    upstream_timeout: float = _flag(300.0, "Seconds that the upstream may take over one read.")
+    tokenizer: str | None = _flag(None, "Hugging Face name or folder. Default: the model's own.")
+
     task: tuple[str, ...] = _flag((), "NAME=FILE: serve a task by name. May be repeated.")
     tool_call_parser: str | None = _flag(
         None, "vLLM's parser for tool calls. Default: told from the chat template."

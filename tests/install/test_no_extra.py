@@ -98,8 +98,10 @@ def check_calibrate(installed, url):
     assert "SmolLM2" in tomllib.loads((installed.home / "fit.toml").read_text())["fit"]["model"]
 
 
-def check_serve(installed, _):
+def check_serve(installed, url):
     assert "vLLM is not installed" in installed.scorer("serve", "--port=0", exit_code=1).stderr
+    refused = installed.scorer("serve", "--port=0", url.replace("--url", "--upstream"), exit_code=1)
+    assert "`upstream` extra" in refused.stderr
 
 
 CHECKS = {

@@ -3,10 +3,12 @@
 import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
+from scorer.concurrency import off_loop
 from scorer.engine.interface import Sampling, Step, Token
 from scorer.engine.vllm.connection import Connection
 from scorer.errors import InvalidRequest, ScorerError
@@ -40,7 +42,8 @@ async def generate(
                 if cached is None:
                     cached = output.num_cached_tokens or 0
                     if sampling.prompt_logprobs:
-                        read = _tokens(prompt, output.prompt_logprobs, top)
+                        work = partial(_tokens, prompt, output.prompt_logprobs, top)
+                        read = await off_loop(work, tokens=len(prompt) * (1 + top))
                 generated += len(new.token_ids)
                 tokens = _tokens(new.token_ids, new.logprobs, top)
                 yield Step(tokens, new.finish_reason, read, cached)
@@ -88,13 +91,14 @@ def _params(sampling: Sampling) -> Any:
         structured_outputs=StructuredOutputsParams(structural_tag=grammar) if grammar else None,
         output_kind=RequestOutputKind.DELTA,
         detokenize=False,
+        flat_logprobs=sampling.prompt_logprobs,  # Else vLLM makes an object of each, on the loop.
     )
 
 
 def _tokens(ids: list[int], positions: list[Any] | None, top: int) -> list[Token]:
     tokens = []
     for token, position in zip(ids, positions or [None] * len(ids), strict=True):
-        if position is None:
+        if not position:
             tokens.append(Token(token))
             continue
         # What a grammar forbids is at minus infinity, which JSON cannot hold.

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm import SamplingParams
 
-from scorer.concurrency import map_together
+from scorer.concurrency import map_together, off_loop
 from scorer.engine.interface import Query, Reading
 from scorer.engine.portable_plan import Read, plan_reads
 from scorer.engine.vllm.connection import Connection
@@ -38,7 +38,10 @@ class PortablePath:
         return reading
 
     async def _run_plan(self, query: Query, cached: int, reading: Reading) -> None:
-        for wave in plan_reads(query, self._cache_unit, cached):
+        waves = await off_loop(
+            lambda: plan_reads(query, self._cache_unit, cached), tokens=4 * len(query.trie)
+        )
+        for wave in waves:
             await self._run_wave(query, wave, reading)
 
     async def _run_wave(self, query: Query, wave: list[Read], reading: Reading) -> None:

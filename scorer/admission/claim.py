@@ -55,7 +55,8 @@ class Admission:
 class Claim:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
-        self.spent = Cost(admission.settings)
+        self.settings = admission.settings
+        self.spent = Cost(self.settings)
         self.admitted = False
         self.body_bytes = 0
         self._remaining = 0  # Tokens of the plan.

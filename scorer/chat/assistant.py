@@ -39,6 +39,7 @@ class Assistant:
             *finer, last = Detail if request.has_loose_schema else [Detail.FULL]
             for detail in (*finer, last):
                 turn, constraint = await self._prepare_off_loop(request, detail)
+                await self._model.admit(turn.choices.count_cost)
                 if constraint is None:
                     break
                 if detail is not last and hash(constraint) in self._too_detailed:

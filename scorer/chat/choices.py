@@ -58,7 +58,6 @@ class Choices:
 
     async def pieces(self) -> AsyncGenerator[Piece, None]:
         """Each choice's pieces in order; its last has a `finish`. Closing drops the rest."""
-        await self._model.admit(self._count)
         with current_trace().stage("engine"):
             work = asyncio.create_task(self._generate_all())
             try:
@@ -75,7 +74,7 @@ class Choices:
             finally:
                 await asyncio.wait([work])
 
-    def _count(self, estimate: Estimate) -> None:
+    def count_cost(self, estimate: Estimate) -> None:
         most = max(sampling.max_tokens for _, sampling in self._prompts)
         count_choices(estimate, self._request, [ids for ids, _ in self._prompts], most)
 

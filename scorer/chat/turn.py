@@ -35,17 +35,17 @@ class Turn:
         self._model = model
         self._spelled = cache(lambda i: (tokenizer.show([i]), list(tokenizer.token_bytes(i))))
         self._request = request
-        self._choices = choices
+        self.choices = choices
         self._tools = tools
         self._parts = [Parts(thought, tools.starts if tools else []) for _ in range(choices.count)]
         self._id, self._created = f"chatcmpl-{secrets.token_hex(12)}", int(time.time())
 
     async def whole(self) -> replies.ChatCompletion:
         updates: list[list[ChatChunkChoice]] = [[] for _ in self._parts]
-        async with aclosing(self._choices.pieces()) as pieces:
+        async with aclosing(self.choices.pieces()) as pieces:
             async for piece in pieces:
                 updates[piece.index] += await self._updates(piece)
-        usage = self._choices.usage
+        usage = self.choices.usage
         choices = await off_loop(
             lambda: [reply_part(self._joined(each)) for each in updates],
             tokens=usage.completion_tokens * (1 + (self._request.top_logprobs or 0)),
@@ -57,13 +57,13 @@ class Turn:
     async def events(self) -> AsyncGenerator[ChatChunk, None]:
         # These wait for the first token, so that an early failure still has its own status.
         roles = [ChatChunkChoice(i, ChatDelta("assistant", "")) for i in range(len(self._parts))]
-        async with aclosing(self._choices.pieces()) as pieces:
+        async with aclosing(self.choices.pieces()) as pieces:
             async for piece in pieces:
                 for update in roles + await self._updates(piece):
                     yield self._chunk([update])
                 roles = []
         if self._request.streams_usage:
-            yield self._chunk([], self._choices.usage)
+            yield self._chunk([], self.choices.usage)
 
     def _chunk(
         self, choices: list[ChatChunkChoice], usage: replies.CompletionUsage | None = None

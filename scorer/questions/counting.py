@@ -82,12 +82,16 @@ class _Texts:
     def __init__(self, texts: Iterable[str], templated: bool) -> None:
         self._columns: Counter[str] = Counter()
         self.braces = 0  # Characters that filling takes time over, whatever comes of them.
-        if templated:
-            parts = [(text, *split(text)) for text in texts]
-            self._columns.update(column for _, _, columns in parts for column in columns)
-            texts = ["".join(literals) for _, literals, _ in parts]
-            self.braces = sum(len(text) for text, _, _ in parts) - sum(map(len, texts))
-        self._literal = " ".join(texts)
+        literals = []
+        for text in texts:
+            if templated and ("{" in text or "}" in text):
+                stretches, columns = split(text)
+                self._columns.update(columns)
+                literals.append("".join(stretches))
+                self.braces += len(text) - len(literals[-1])
+            else:
+                literals.append(text)
+        self._literal = " ".join(literals)
 
     def pieces(self, values: Mapping[str, Any], shares: Mapping[str, float]) -> Pieces:
         """`shares` has the part of a column's value that is used, where that is not all of it."""

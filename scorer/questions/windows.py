@@ -53,7 +53,3 @@ async def over_windows(
 def window_starts(length: int, window: Window) -> range:
     """Any stretch of up to `overlap` characters lies whole in some window."""
     return range(0, max(length - window.overlap, 1), window.chars - window.overlap)
-
-
-def window_spans(length: int, window: Window) -> list[tuple[int, int]]:
-    return [(start, min(start + window.chars, length)) for start in window_starts(length, window)]

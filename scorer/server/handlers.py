@@ -12,17 +12,31 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import litestar
-from litestar import Request
+import msgspec
+from litestar import Request, Response
 from litestar.di import Dependency
 from litestar.params import SkipValidationMarker
 
+from scorer.admission.claim import current_claim
+from scorer.admission.cost import Cost
 from scorer.concurrency import off_loop
+from scorer.server.events import EventStream
 from scorer.wire import convert
 
 T = TypeVar("T")
 
 Given = Annotated[T, Dependency(), SkipValidationMarker()]
-post = partial(litestar.post, status_code=200)
+
+
+async def _encode_reply(response: Response[Any]) -> Response[Any]:
+    """Off the loop, and against the limit: until here the reply's size was only estimated."""
+    if not isinstance(response, EventStream):
+        response.content = await off_loop(lambda: msgspec.json.encode(response.content))
+        Cost(current_claim().settings).add(reply_bytes=len(response.content))
+    return response
+
+
+post = partial(litestar.post, status_code=200, after_request=_encode_reply)
 
 
 async def decode_body(request: Request[Any, Any, Any]) -> Any:

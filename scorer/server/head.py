@@ -8,6 +8,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from scorer.errors import InvalidRequest
 from scorer.settings import Settings
 
+MAX_PIPELINED = 256
 _LINGER = 2.0  # Seconds. Closing on a client that is still sending would cost it the reply.
 
 
@@ -45,7 +46,9 @@ class _Limited(HttpToolsProtocol):
             start += len(part)
             self._unparsed += len(part)
             super().data_received(part)
-            if self._unparsed >= limit:
+            if len(self.pipeline) > MAX_PIPELINED:  # uvicorn reads on after every reply.
+                self.transport.close()
+            elif self._unparsed >= limit:
                 message = (
                     f"The request's line and headers have over {limit:,} bytes; the limit is "
                     f"{limit:,} (--max-header-bytes)."

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 
@@ -103,6 +103,7 @@ async def _serve(
         stopped = asyncio.create_task(engine.stopped())
         watcher = asyncio.create_task(stop_without_engine())
         _keep_the_loop_quick()
+        _allow_many_connections()
         _reuse_address(listener, True)
         listener.listen(2048)
         _announce(listener, access)
@@ -119,6 +120,15 @@ def _keep_the_loop_quick() -> None:
     gc.freeze()  # A full collection of the engine's modules would stall a request.
     gc.set_threshold(20_000)  # Collections would be most of the time of decoding a large body.
     sys.setswitchinterval(0.001)  # The loop waits this long for each busy thread, at every step.
+
+
+def _allow_many_connections() -> None:
+    """At the usual 1,024 open files, that many idle connections would keep all others out."""
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS a hidden one.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 def http_config(service: Service, access: Access) -> uvicorn.Config:

@@ -35,6 +35,8 @@ def split(template: str) -> tuple[list[str], list[str]]:
 def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str] = str) -> str:
     """`literal` is applied to the template's own text, and never to a value."""
     literals, columns = split(template)
+    if not columns:
+        return literal(literals[0])
     texts = [*(as_text(value_of(values, column), column) for column in columns), ""]
     return "".join(literal(before) + text for before, text in zip(literals, texts, strict=True))
 

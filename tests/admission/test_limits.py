@@ -10,6 +10,7 @@ from scorer.chat.expected import USUAL_REPLY_TOKENS
 from scorer.questions.dispatch import MAX_TASK_PARTS
 from scorer.scoring.encoding import MOST_CHARS_A_TOKEN
 from scorer.server.body import MAX_GZIP_MEMBERS
+from scorer.server.head import MAX_PIPELINED
 from scorer.settings import Settings
 from scorer.tasks.expand import MAX_CELL_MARKS
 from scorer.text.template import MAX_MARKS
@@ -84,6 +85,12 @@ def test_work_that_was_underestimated_still_stops_at_the_limit():
         assert error["code"] == "too_many_tokens" and service.engine.tokens <= 500
 
 
+def test_a_reply_that_was_underestimated_is_not_sent():
+    with scripted(max_reply_bytes=2000) as service:
+        error = service.refusal(prompt="a", candidates={"x" * 1000: "b"})
+        assert error["code"] == "reply_too_large"
+
+
 def test_a_prompt_that_is_encoded_again_for_each_candidate_counts_each_time():
     with scripted(max_expanded_chars=20_000) as service:
         candidates = [f" {n}" for n in range(500)]
@@ -117,6 +124,7 @@ def test_the_docs_state_every_limit_as_it_is():
         f"{MAX_TASK_PARTS:,} strings and braces",
         f"{MAX_MARKS:,} characters that open",
         f"{MAX_CELL_MARKS:,} commas",
+        f"{MAX_PIPELINED} requests",
         f"{MAX_GZIP_MEMBERS:,} members",
         f"{MOST_CHARS_A_TOKEN} characters for each",
         f"at most {USUAL_REPLY_TOKENS:,} tokens",

@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
 
 import pytest
@@ -63,6 +63,16 @@ def test_endless_trailers_end_the_connection(service):
         )
         with pytest.raises(ConnectionError):
             answer(connection)
+
+
+@pytest.mark.parametrize(("sent", "answered"), [(20, 20), (1000, 0)])
+def test_only_so_many_requests_wait_on_one_connection(service, sent, answered):
+    with connect(service) as connection:
+        connection.sendall((GET + b"\r\n") * (sent - 1) + GET + b"connection: close\r\n\r\n")
+        replies = b""
+        with suppress(ConnectionError):
+            replies = connection.makefile("rb").read()
+    assert replies.count(b"HTTP/1.1 200") == answered
 
 
 def test_slow_senders_keep_nobody_out(service):

@@ -10,7 +10,7 @@ from pytest import approx
 
 from scorer.errors import ScorerError
 from scorer.questions.lettered import fenced
-from scorer.questions.windows import window_spans
+from scorer.questions.windows import window_starts
 from scorer.tasks.files import load_task, save_task
 from scorer.tasks.task import Window
 from tests.support.reference import TOLERANCE
@@ -143,7 +143,8 @@ def test_no_text_can_close_its_fence(text):
 
 @given(st.integers(0, 300), st.integers(16, 40), st.integers(0, 8))
 def test_windows_hold_every_short_stretch_whole(length, chars, overlap):
-    spans = window_spans(length, Window("text", chars, overlap, "a"))
+    starts = window_starts(length, Window("text", chars, overlap, "a"))
+    spans = [(start, min(start + chars, length)) for start in starts]
     assert all(0 <= start <= end <= min(start + chars, length) for start, end in spans)
     for first in range(length + 1):
         assert any(start <= first and min(first + overlap, length) <= end for start, end in spans)

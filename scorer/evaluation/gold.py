@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from scorer.errors import ScorerError, quoted
+from scorer.scoring.ratings import number_in
 from scorer.tables.records import loose, matches
 from scorer.tasks.task import LabelsAre
 
@@ -25,6 +26,7 @@ READINGS: dict[Reading, str] = {
 }
 _NEARLY = 0.9  # A few bad rows do not rule a reading out.
 _WHOLE = re.compile(r"\s*([+-]?\d{1,18})(?:[.,]0{1,2})?\s*")
+_DECIMAL_COMMA = re.compile(r",(?=\d{1,2}\s*$)")
 _LETTER = re.compile(r"\s*\(?([A-Za-z])[.)]?\s*")
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -39,6 +41,9 @@ class Gold(NamedTuple):
     def read_as(self, reading: Reading) -> str | None:
         index = self._index(reading)
         return self.candidates[index] if index in range(len(self.candidates)) else None
+
+    def number(self) -> float | None:
+        return number_in(_DECIMAL_COMMA.sub(".", self.text))
 
     def listed(self) -> str:
         return ", ".join(map(quoted, self.candidates[:10]))

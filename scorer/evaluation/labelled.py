@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.evaluation.gold import Gold, Reading, settle
 from scorer.jobs.items import open_rows, task_input
+from scorer.scoring.ratings import scale_of
 from scorer.tables.input_file import InputFile
 from scorer.tables.records import lacking_value
 from scorer.tables.table import Row, Table
@@ -17,16 +18,25 @@ from scorer.tasks.placeholders import as_text
 from scorer.tasks.task import LabelsAre, Task
 
 
+class Truth(NamedTuple):
+    label: str | None  # None for a rating between two labels.
+    rating: float | None  # None unless the labels are numbers.
+
+
 class Labelled:
     """`labels` are the candidates, if every row has the same. `reading` says what the gold column
-    holds; it is None when rows have one candidate, and so need no gold."""
+    holds; it is None when rows have one candidate, and so need no gold. `scale` has each label's
+    number, if they all are one."""
 
     def __init__(self, table: Table, task: Task) -> None:
         self.table, self.task = table, task
         self._columns, self._fixed = task.columns(), task.fixed_labels()
         self.labels: list[str] | None = self._fixed
         self.reading: Reading | None = None
+        self.scale: dict[str, float] = {}
         if self._survey_candidates() > 1:
+            labels = self.labels or []
+            self.scale = dict(zip(labels, scale_of(labels) or (), strict=False))
             self.reading = self._settled_reading()
 
     def candidates(self, row: Row) -> list[str]:
@@ -44,6 +54,19 @@ class Labelled:
                 f"{gold.listed()}."
             )
         return found
+
+    def truth(self, row: Row) -> Truth:
+        """As `gold`, but a rating may be anywhere on the scale."""
+        if self.scale and self.reading == "names":
+            gold = self._gold(row, self.candidates(row))
+            if gold.read_as("names") is None and (rating := self._rating(gold)) is not None:
+                return Truth(next((k for k, v in self.scale.items() if v == rating), None), rating)
+        label = self.gold(row)
+        return Truth(label, self.scale.get(label))
+
+    def _rating(self, gold: Gold) -> float | None:
+        number, scale = gold.number(), self.scale.values()
+        return number if number is not None and min(scale) <= number <= max(scale) else None
 
     def _survey_candidates(self) -> int:
         """The most candidates that a row has."""
@@ -74,6 +97,10 @@ class Labelled:
                 f"{self.table.file.name} has no gold column `{column}`. Name it with --label. Its "
                 f"columns are {', '.join(map(quoted, self.table.columns[:20]))}."
             )
+        if self.scale and (stated := self.task.labels_are) in (None, "names"):
+            ratings = (r for r in map(self._rating, self._golds()) if r is not None)
+            if any(stated or not rating.is_integer() for rating in ratings):  # So it is no index.
+                return "names"
         return settle(self._golds(), column, self.task.labels_are, fixed=bool(self._fixed))
 
     def _golds(self) -> Iterator[Gold]:

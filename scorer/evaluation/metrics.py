@@ -2,13 +2,12 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
+from scipy.stats import rankdata
 from sklearn import metrics
 
 from scorer.api import Score
@@ -21,7 +20,7 @@ _FLOOR = math.log(sys.float_info.min)
 def label_logs(score: Score, task: Task) -> dict[str, float]:
     """Finite, and still in the right order where a probability has underflowed to zero."""
     logs = {label: math.log(p) if p else _FLOOR for label, p in score.probabilities.items()}
-    if task.fit or min(logs.values()) > _FLOOR:
+    if task.fit or not score.candidates or min(logs.values()) > _FLOOR:
         return logs
     scaled = {}
     for entry in score.candidates:
@@ -110,16 +109,21 @@ def auc(positive: ArrayLike, log_odds: ArrayLike) -> float:
     return Roc(positive, log_odds).auc()
 
 
-def bootstrap(
-    measure: Callable[[NDArray[Any]], Mapping[str, float]], rows: int
-) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals. `measure` takes row indices, and may leave out a metric that a
-    resample does not define. The seed is fixed, so the same scores give the same intervals."""
-    generator = np.random.default_rng(0)
-    samples: dict[str, list[float]] = {}
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        for _ in range(500 if rows <= 50_000 else 100):
-            for name, value in measure(generator.integers(rows, size=rows)).items():
-                samples.setdefault(name, []).append(value)
-    bounds = {name: np.percentile(values, [2.5, 97.5]) for name, values in samples.items()}
-    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+def mae(predicted: ArrayLike, gold: ArrayLike) -> float:
+    return float(np.abs(np.subtract(predicted, gold)).mean())
+
+
+def spearman(predicted: NDArray[Any], gold: NDArray[Any]) -> float | None:
+    """None if either is the same in every row."""
+    if not (np.ptp(predicted) and np.ptp(gold)):
+        return None
+    return float(np.corrcoef(rankdata(predicted), rankdata(gold))[0, 1])
+
+
+def coverage_curve(
+    confidence: NDArray[Any], correct: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Each confidence from the highest, the share of rows that reach it, and their accuracy."""
+    negated, groups, counts = np.unique(-confidence, return_inverse=True, return_counts=True)
+    rows = counts.cumsum()
+    return -negated, rows / rows[-1], np.bincount(groups, correct).cumsum() / rows

@@ -1,17 +1,27 @@
 """An evaluation as one HTML page that loads nothing and runs nothing."""
 
 import json
+import math
 from typing import Any
 
 import jinja2
 import numpy as np
+import tomli_w
+from numpy.typing import NDArray
 
+from scorer.evaluation import metrics
+from scorer.evaluation import summary as words
+from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
 from scorer.evaluation.figures import Evaluation, Mistake
-from scorer.evaluation.metrics import Roc
-from scorer.evaluation.summary import confusion_rows, facts, frequent_confusions, metric_lines
+from scorer.evaluation.measures import Columns, roc_of
+from scorer.scoring.ratings import expected_value
+from scorer.tables.table import ID
+from scorer.tasks.task import Task
 
 _CURVE_POINTS = 1000
 _SHOWN_CHARS = 1500
+_TASK_CHARS = 20_000
+_PAIRS = 25
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("scorer.evaluation", "."),
     autoescape=True,
@@ -21,36 +31,85 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def report_page(evaluation: Evaluation, summary: dict[str, Any]) -> str:
-    columns = evaluation.labelled.task.columns()
+def report_page(evaluation: Evaluation, summary: dict[str, Any], task_name: str) -> str:
+    task, judged = evaluation.labelled.task, evaluation.judged()
+    labels, matrix = summary["labels"], summary["confusion"]
+    many = bool(matrix) and len(labels) > WIDEST_MATRIX
+    pairs = confusions(labels, matrix) if matrix else []
     return _TEMPLATES.get_template("report.html").render(
         name=evaluation.labelled.table.file.name,
-        facts=facts(summary),
-        first_error=evaluation.tally.first_error,
-        metrics=metric_lines(summary),
-        bins=evaluation.reliability(),
-        roc=_roc_points(roc) if (roc := evaluation.roc()) else [],
-        labels=summary["labels"],
-        matrix=summary["confusion"] and confusion_rows(summary),
-        pairs=summary["confusion"] and frequent_confusions(summary),
-        mistakes=[
-            (m.number, _input(m, columns), m.gold, m.choice, f"{m.probability:.4f}")
-            for m in evaluation.mistakes()
-        ],
+        evaluation=evaluation,
+        summary=summary,
+        facts=words.facts(evaluation, summary),
+        cautions=words.cautions(evaluation, summary),
+        metrics=words.metric_lines(evaluation, summary),
+        plots=_plots(judged) if judged else None,
+        many_labels=many,
+        label_lines=words.label_lines(summary, worst_first=many) if matrix else [],
+        taken_for={pair.gold: pair for pair in reversed(pairs)},
+        pairs=pairs[:_PAIRS],
+        pairs_left_out=words.left_out(pairs, _PAIRS),
+        mistakes=[_mistake(mistake, task.columns()) for mistake in evaluation.mistakes()],
+        task_name=task_name,
+        task=_task_text(task),
     )
 
 
-def _input(mistake: Mistake, columns: list[str]) -> str:
-    lines = []
-    for column in columns:
-        value = mistake.row.values.get(column, "")
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if len(text) > _SHOWN_CHARS:
-            text = f"{text[:_SHOWN_CHARS]}… ({len(text) - _SHOWN_CHARS:,} more characters)"
-        lines.append(f"{column}: {text}" if len(columns) > 1 else text)
-    return "\n".join(lines)
+def _plots(judged: Columns) -> dict[str, Any]:
+    roc, answered = roc_of(judged), judged["answered"] == 1
+    cuts, coverage, accuracy = metrics.coverage_curve(judged["confidence"], judged["accuracy"])
+    steps = np.unique(np.searchsorted(coverage, [0.1, 0.25, 0.5, 0.75, 0.9, 1]))
+    return {
+        "bins": metrics.reliability(judged["confidence"], judged["accuracy"]),
+        "roc": _thinned(roc.false_positive_rates, roc.recalls) if roc else [],
+        "coverage": _thinned(coverage, accuracy),
+        "steps": [(_short(cuts, at), coverage[at], accuracy[at]) for at in steps],
+        "own": (answered.mean(), judged["accuracy"][answered].mean()) if answered.any() else None,
+    }
 
 
-def _roc_points(roc: Roc) -> list[tuple[float, float]]:
-    kept = np.unique(np.linspace(0, len(roc.recalls) - 1, _CURVE_POINTS).round().astype(int))
-    return list(zip(roc.false_positive_rates[kept], roc.recalls[kept], strict=True))
+def _short(cuts: NDArray[Any], at: int) -> float:
+    """The number with fewest digits that lets the same rows through."""
+    below = cuts[at + 1] if at + 1 < len(cuts) else -1
+    floors = (math.floor(cuts[at] * 10**digits) / 10**digits for digits in range(16))
+    return next((cut for cut in floors if below < cut <= cuts[at]), float(cuts[at]))
+
+
+def _thinned(x: NDArray[Any], y: NDArray[Any]) -> list[tuple[float, float]]:
+    kept = np.unique(np.linspace(0, len(x) - 1, _CURVE_POINTS).round().astype(int))
+    return list(zip(x[kept], y[kept], strict=True))
+
+
+def _mistake(mistake: Mistake, columns: list[str]) -> dict[str, Any]:
+    values, truth, score = mistake.row.values, mistake.truth, mistake.score
+    lines = [
+        f"{column}: " * (len(columns) > 1) + _text(values.get(column, ""), _SHOWN_CHARS)
+        for column in columns
+    ]
+    return {
+        "row": mistake.number,
+        "id": "" if values.get(ID) is None else _text(values[ID], 200),
+        "input": "\n".join(lines),
+        "gold": f"{truth.rating:g}" if truth.label is None else truth.label,
+        "score": score,
+        "expected": expected_value(score.probabilities),
+        "size": mistake.size,
+    }
+
+
+def _task_text(task: Task) -> str:
+    data = task.as_data()
+    if fit := data.get("fit"):  # Its weights are for no one to read, and may be megabytes.
+        data["fit"] = {k: v for k, v in fit.items() if k in ("model", "precision", "temperature")}
+    # TOML has no null, which a served task's template variables may hold.
+    data = json.loads(
+        json.dumps(data), object_hook=lambda part: {k: v for k, v in part.items() if v is not None}
+    )
+    return _text(tomli_w.dumps(data, multiline_strings=True), _TASK_CHARS)
+
+
+def _text(value: Any, limit: int) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) > limit:
+        return f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+    return text

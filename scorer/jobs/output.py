@@ -68,6 +68,10 @@ class Output:
         self._state = found
         self._count()
 
+    def finished_by(self) -> str | None:
+        """The model's name, if every row has its line."""
+        return self._state.model if self.tally.rows == self._table.size else None
+
     def begin(self, model: ServedModel) -> None:
         """The first step that changes the file."""
         began = ServedModel(self._state.model, self._state.precision)

@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -18,15 +18,18 @@ from scorer.cli.job_options import (
     retry_errors_option,
 )
 from scorer.cli.target import reach, target_options
-from scorer.cli.terminal import aligned
-from scorer.errors import ScorerError, quoted
+from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
 from scorer.tasks.task import LabelsAre
+
+if TYPE_CHECKING:
+    from scorer.jobs.backend import ServiceBackend
 
 
 @click.command()
 @input_options
-@click.option("--task", "task_name", cls=Once, required=True, help="A task file or built-in task.")
+@click.option("--task", "task_name", cls=Once, required=True, help=TASK_HELP)
 @click.option("--label", help="The gold column. Default: the task's `label`.")
 @labels_are_option
 @click.option("--positive", help="Which of two labels recall is about. Default: the second.")
@@ -35,7 +38,7 @@ from scorer.tasks.task import LabelsAre
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML page."
 )
 @click.option(
-    "--output", "-o", help="Keep the scores here, as `batch` does, so that it can resume."
+    "--output", "-o", help="Keep the scores here, as `batch` does. A finished one needs no service."
 )
 @overwrite_option
 @retry_errors_option
@@ -64,10 +67,8 @@ def command(
     Example: scorer eval reviews.csv --task sentiment.toml --report report.html
     """
     from scorer.evaluation.labelled import open_labelled
-    from scorer.jobs.backend import ServiceBackend
     from scorer.jobs.driver import run_job
     from scorer.jobs.output import open_output
-    from scorer.tasks.files import load_task
 
     if output == "-":
         raise click.UsageError("The metrics go to standard output, so --output needs a file.")
@@ -75,7 +76,7 @@ def command(
         raise click.UsageError("--retry-errors needs the --output of the earlier run.")
     if report:
         _check_report(report, others=[file.path, task_name, output], overwrite=overwrite)
-    task = load_task(task_name)
+    task = named_task(task_name, url, model, api_key)
     with ExitStack() as stack:
         labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
         written = None
@@ -84,46 +85,57 @@ def command(
                 open_output(output, labelled.table, task, overwrite=overwrite, with_replies=True)
             )
         # After the checks, since scikit-learn is slow to import.
+        from scorer.cli.eval_text import evaluation_text
         from scorer.evaluation.figures import Evaluation
         from scorer.evaluation.report import report_page
 
         evaluation = Evaluation(labelled, positive)
-        service = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
-        run_job(
-            service,
-            task,
-            labelled.table,
-            written,
-            evaluation.add,
-            retry_errors=retry_errors,
-            keep_going=keep_going,
-        )
+        wants_more = written and retry_errors and written.tally.errors
+        finished_by = written.finished_by() if written and not wants_more else None
+        if service := _service(stack, (url, model, api_key), concurrency, finished_by):
+            run_job(
+                service,
+                task,
+                labelled.table,
+                written,
+                evaluation.add,
+                retry_errors=retry_errors,
+                keep_going=keep_going,
+            )
+        elif written:
+            click.echo(f"{output} has every row, so nothing is scored.", err=True)
+            for outcome, row in zip(written.earlier_outcomes(), labelled.table.rows(), strict=True):
+                evaluation.add(row, outcome)
 
-    summary = evaluation.summary(service.model)
-    click.echo(msgspec.json.encode(summary) if as_json else _summary_text(summary))
+    summary = evaluation.summary(service.model if service else finished_by or "")
+    click.echo(msgspec.json.encode(summary) if as_json else evaluation_text(evaluation, summary))
     if report:
         try:
-            report.write_text(report_page(evaluation, summary), "utf-8", errors="replace")
+            page = report_page(evaluation, summary, task_name)
+            report.write_text(page, "utf-8", errors="replace")
         except OSError as error:
             raise ScorerError(f"Cannot write {report}: {error.strerror}.") from None
     evaluation.tally.raise_for_errors()
 
 
-def _summary_text(summary: dict[str, Any]) -> str:
-    from scorer.evaluation.summary import confusion_rows, facts, frequent_confusions, metric_lines
+def _service(
+    stack: ExitStack,
+    target: tuple[str | None, str | None, str | None],
+    concurrency: int,
+    finished_by: str | None,
+) -> "ServiceBackend | None":
+    """None if the scores are all there. A service that answers must still have their model."""
+    from scorer.jobs.backend import ServiceBackend
 
-    parts = [
-        "\n".join(facts(summary)),
-        aligned(["metric", "value", "95% interval", ""], metric_lines(summary)),
-    ]
-    if summary["confusion"]:
-        if (pairs := frequent_confusions(summary)) is None:
-            rows = [(quoted(gold, 24), *counts) for gold, *counts in confusion_rows(summary)]
-            parts.append(aligned(["gold \\ choice", *(row[0] for row in rows)], rows))
-        else:
-            listed = [(count, quoted(gold), quoted(choice)) for count, gold, choice in pairs]
-            parts.append(aligned(["rows", "gold", "choice"], listed))
-    return "\n\n".join(parts)
+    url, model, _ = target
+    if finished_by and model == finished_by and not url:
+        return None
+    try:
+        return ServiceBackend(stack.enter_context(reach(*target)), concurrency)
+    except ScorerError as error:
+        if finished_by and error.code == "no_service":
+            return None
+        raise
 
 
 def _check_report(report: Path, others: list[str | None], overwrite: bool) -> None:

@@ -91,6 +91,12 @@ def check_eval(installed, url):
     assert b"<svg" in (installed.home / "report.html").read_bytes()
 
 
+def check_compare(installed, url):
+    args = ("compare", *SENTIMENT, "--task=sentiment.toml", url)
+    assert json.loads(installed.scorer(*args, "--json").stdout)["p_value"] == 1
+    assert "12 of 12 rows compared" in installed.scorer(*args).stdout
+
+
 def check_calibrate(installed, url):
     header, *rows = (installed.home / "reviews.csv").read_bytes().splitlines(keepends=True)
     (installed.home / "twice.csv").write_bytes(b"".join([header, *rows, *rows]))
@@ -107,6 +113,7 @@ def check_serve(installed, url):
 CHECKS = {
     "batch": check_batch,
     "calibrate": check_calibrate,
+    "compare": check_compare,
     "eval": check_eval,
     "guard": check_guard,
     "score": check_score,

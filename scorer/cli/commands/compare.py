@@ -1,0 +1,115 @@
+"""scorer compare"""
+
+import dataclasses
+from contextlib import ExitStack
+from itertools import groupby
+
+import click
+import msgspec
+
+from scorer.cli.job_options import (
+    concurrency_option,
+    input_options,
+    keep_going_option,
+    labels_are_option,
+)
+from scorer.cli.target import reach
+from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.errors import ScorerError
+from scorer.tables.input_file import InputFile
+from scorer.tasks.task import LabelsAre
+
+_Target = tuple[str | None, str | None, str | None]  # A URL, a model and a key, for `reach`.
+
+
+@click.command()
+@input_options
+@click.option("--task", "task_names", multiple=True, required=True, help=TASK_HELP)
+@click.option("--url", "urls", multiple=True, help="A service. Default: as for `eval`.")
+@click.option("--model", "models", multiple=True, help="A model to load for the command.")
+@click.option(
+    "--api-key",
+    "keys",
+    multiple=True,
+    help="The services' key, or one for each --url. Default: $SCORER_API_KEY.",
+)
+@click.option("--label", help="The gold column. Default: each task's `label`.")
+@labels_are_option
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+@keep_going_option
+@concurrency_option
+def command(
+    file: InputFile,
+    task_names: tuple[str, ...],
+    urls: tuple[str, ...],
+    models: tuple[str, ...],
+    keys: tuple[str, ...],
+    label: str | None,
+    labels_are: LabelsAre | None,
+    as_json: bool,
+    keep_going: bool,
+    concurrency: int,
+) -> None:
+    """Test which of two tasks or models is more accurate on a labelled file.
+
+    Give two --task, or two of --url and --model, or both. What is given once is used for both.
+
+    Example: scorer compare other.csv --task router.toml --task fitted.toml
+    """
+    targets = _targets(urls, models, keys)
+    if max(len(task_names), len(targets)) != 2:
+        raise click.UsageError("Give two things to compare: two --task, or two --url or --model.")
+    from scorer.evaluation.comparison import Comparison, Side
+    from scorer.evaluation.labelled import open_labelled
+    from scorer.jobs.backend import ServiceBackend
+    from scorer.jobs.driver import run_job
+
+    with ExitStack() as stack:
+        runs: list[tuple[_Target, Side]] = []
+        for end in (0, -1):
+            task = named_task(task_names[end], *targets[end])
+            labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
+            runs.append((targets[end], Side(labelled, task_names[end])))
+            file = dataclasses.replace(file, path=str(labelled.table.path))  # A pipe's copy.
+        first, second = (side for _, side in runs)
+        if len(totals := {side.labelled.table.total for side in (first, second)}) > 1:
+            raise ScorerError(
+                f"One task finds {min(totals):,} rows in the file and the other {max(totals):,}, "
+                "so they cannot be paired. Keep one table in the file, with one header."
+            )
+        for target, side in runs:
+            if not target[1]:  # A mistake in the second should not wait for the first's scores.
+                with reach(*target) as address:
+                    side.labelled.task.check_fitted_on(ServiceBackend(address).model)
+        for target, group in groupby(runs, key=lambda run: run[0]):
+            with reach(*target) as address:  # One model at a time, since each may fill a GPU.
+                service = ServiceBackend(address, concurrency)
+                for _, side in group:
+                    side.model, task, table = service.model, side.labelled.task, side.labelled.table
+                    run_job(service, task, table, observe=side.add, keep_going=keep_going)
+
+        comparison = Comparison(first, second)
+        summary = comparison.summary()
+        if as_json:
+            summary["changed"] = [entry for _, entry in comparison.changed()]
+            click.echo(msgspec.json.encode(summary, enc_hook=str))
+        else:
+            from scorer.cli.compare_text import comparison_text
+
+            click.echo(comparison_text(comparison, summary))
+    comparison.raise_for_errors()
+
+
+def _targets(
+    urls: tuple[str, ...], models: tuple[str, ...], keys: tuple[str, ...]
+) -> list[_Target]:
+    """In the order of the command line, which is that of click's `params`."""
+    if len(keys) > max(len(urls), 1):
+        raise click.UsageError("Give --api-key once, or once for each --url.")
+    first_key, last_key = (keys[0], keys[-1]) if keys else (None, None)
+    given: dict[str, list[_Target]] = {
+        "urls": [(url, None, last_key if at else first_key) for at, url in enumerate(urls)],
+        "models": [(None, model, None) for model in models],
+    }
+    order = click.get_current_context().params
+    return [t for name in order for t in given.get(name, ())] or [(None, None, first_key)]

@@ -2,14 +2,12 @@
 
 import asyncio
 import errno
-import gc
 import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import uvicorn
 
@@ -22,6 +20,7 @@ from scorer.server.app import create_app
 from scorer.server.head import limited_protocol
 from scorer.server.logs import configure_logs
 from scorer.server.service import Service
+from scorer.server.tuning import tune_process
 from scorer.settings import Settings, service_url
 from scorer.tasks.library import load_library
 from scorer.tasks.task import Task
@@ -102,8 +101,7 @@ async def _serve(
 
         stopped = asyncio.create_task(engine.stopped())
         watcher = asyncio.create_task(stop_without_engine())
-        _keep_the_loop_quick()
-        _allow_many_connections()
+        tune_process()
         _reuse_address(listener, True)
         listener.listen(2048)
         _announce(listener, access)
@@ -114,21 +112,6 @@ async def _serve(
             raise ScorerError(f"The model's engine stopped. {stopped.result()}")
     finally:
         await engine.close()
-
-
-def _keep_the_loop_quick() -> None:
-    gc.freeze()  # A full collection of the engine's modules would stall a request.
-    gc.set_threshold(20_000)  # Collections would be most of the time of decoding a large body.
-    sys.setswitchinterval(0.001)  # The loop waits this long for each busy thread, at every step.
-
-
-def _allow_many_connections() -> None:
-    """At the usual 1,024 open files, that many idle connections would keep all others out."""
-    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS a hidden one.
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))
 
 
 def http_config(service: Service, access: Access) -> uvicorn.Config:

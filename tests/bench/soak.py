@@ -211,13 +211,14 @@ def main():
     parser.add_argument("--seconds", type=int, default=600, help="The length of the mixed load.")
     seconds = parser.parse_args().seconds
     with Server(SMOL, f"--max-in-flight={CAPACITY}", "--tree-cache-tokens=2400") as server:
+        assert server.url
+        grown = memory_growth(server)
+        too_fast = grows_too_fast(server)  # First, while no freed memory can hide its growth.
         with health_waits(server) as health:
-            grown = memory_growth(server)
             counts, memory, refusal = asyncio.run(run(server, seconds))
             front_end = grown()
         time.sleep(2)
         left = server.metric("scorer_requests_in_flight") + server.metric("scorer_queued_tokens")
-        too_fast = grows_too_fast(server)
         unexpected = server.log.count(" ERROR ")
     # The first fifth fills the caches.
     fifth = len(memory) // 5

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
-from scorer.errors import ErrorReply
+from scorer.errors import ErrorDetail, ErrorReply
 
 TokenId = Annotated[int, Meta(ge=0)]
 
@@ -63,6 +63,7 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     chat_template_kwargs: dict[str, Any] | None = None
     task: str | dict[str, Any] | None = None
     input: dict[str, Any] | None = None
+    candidate_logprobs: bool | None = None  # False lets a fitted task leave them unscored.
     cache_salt: str | None = None
 
 
@@ -130,6 +131,19 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     warnings: list[Notice]
 
 
+class BareScore(Score, kw_only=True):
+    """From a fit that read only hidden states, for a caller who needs no logprob. No candidate
+    was scored, so `candidates` is empty."""
+
+    candidate_mass: None = None  # type: ignore[assignment]
+    separator: None = None  # type: ignore[assignment]
+
+
+def score_in(data: Any) -> Score:
+    """A reply, from its decoded JSON."""
+    return convert(data, Score if "candidate_mass" in data else BareScore)
+
+
 class BatchReply(Struct):
     """A score or an error for each item, in order."""
 
@@ -141,12 +155,33 @@ class BatchReply(Struct):
                 extra_json_schema={
                     "anyOf": [
                         {"$ref": f"#/components/schemas/{kind.__name__}"}
-                        for kind in (Score, ErrorReply)
+                        for kind in (Score, BareScore, ErrorReply)
                     ]
                 }
             ),
         ]
     ]
+
+
+class StatesRequest(Struct, forbid_unknown_fields=True):
+    task: str | dict[str, Any]
+    inputs: list[dict[str, Any]]
+
+
+class InputStates(Struct, omit_defaults=True):
+    """Either `states`, in little-endian float32, or an `error`."""
+
+    states: bytes | None = None
+    error: ErrorDetail | None = None
+
+
+class StatesReply(Struct):
+    """An input's states are the mean over its tokens at each of `mean_layers`, and then the
+    prompt's last token at each of `last_layers`."""
+
+    mean_layers: list[int]
+    last_layers: list[int]
+    data: list[InputStates]
 
 
 class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, 
 
 import msgspec
 
-from scorer.api import BatchReply, GuardResult, Score
+from scorer.api import BatchReply, GuardResult, Score, score_in
 from scorer.errors import ScorerError
 from scorer.settings import DEFAULT_URL
 from scorer.tasks.by_path import with_task_read
@@ -33,6 +33,7 @@ class _Options(TypedDict, total=False):
     chat_template_kwargs: Mapping[str, Any] | None
     task: str | os.PathLike[str] | Mapping[str, Any] | None
     input: Mapping[str, Any] | None
+    candidate_logprobs: bool | None
 
 
 class _Fields(_Options, total=False):
@@ -58,7 +59,7 @@ def _given(fields: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _score(prompt: str | None, candidates: Candidates | None, options: _Options) -> Call[Score]:
     body = _given({"prompt": prompt, "candidates": candidates, **options})
-    return Call("/v1/score", body, lambda data: msgspec.convert(data, Score))
+    return Call("/v1/score", body, score_in)
 
 
 def batch_call(
@@ -70,10 +71,7 @@ def batch_call(
         entries = msgspec.convert(data, BatchReply).data
         if len(entries) != len(sent):
             raise ValueError("The reply does not have one entry for each item.")
-        return [
-            error_in(entry) if "error" in entry else msgspec.convert(entry, Score)
-            for entry in entries
-        ]
+        return [error_in(entry) if "error" in entry else score_in(entry) for entry in entries]
 
     return Call("/v1/score/batch", _given({"items": sent, **defaults}), read)
 

@@ -34,7 +34,9 @@ def run_job(
     """`observe` sees every row in order, those of an earlier run too."""
     if task:
         task.check_fitted_on(backend.model)
-        if notice := task.precision_notice(backend.precision):
+        for notice in filter(
+            None, (task.precision_notice(backend.precision), task.threshold_notice())
+        ):
             log.warning("Warning: %s", notice.message)
     work: Work[Any] = BatchRequests() if task is None and is_openai_batch(table) else Scoring(task)
 

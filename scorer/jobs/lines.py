@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from scorer.api import Score
+from scorer.api import Score, score_in
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.tables.grid import unique_names
@@ -48,7 +48,7 @@ class JsonLines:
     def outcome(self, record: bytes) -> Outcome:
         if (error := self.mark(record)[1]) is not None:
             return ScorerError(error)
-        return msgspec.json.decode(record, type=Score)
+        return score_in(msgspec.json.decode(record))
 
     def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:
         return not record.endswith(b"\n")
@@ -68,12 +68,18 @@ class _Mark(msgspec.Struct):
 
 class Csv:
     def __init__(
-        self, columns: Sequence[str], labels: Sequence[str] | None, with_reply: bool
+        self,
+        columns: Sequence[str],
+        labels: Sequence[str] | None,
+        with_reply: bool,
+        abstains: bool = False,
     ) -> None:
         """`with_reply` adds each whole reply as JSON, from which an evaluation can resume."""
         self._columns, self._labels, self._with_reply = columns, labels, with_reply
         spread = [f"p({label})" for label in labels] if labels else ["probabilities"]
-        added = ["row", "choice", "probability", *spread, "logprob", "candidate_mass", "warnings"]
+        self._abstains = abstains
+        added = ["row", "choice", "probability", *["abstained"] * abstains, *spread]
+        added += ["logprob", "candidate_mass", "warnings"]
         added += ["reply"] * with_reply + ["error"]
         self._width = len(columns) + len(added)
         # The input's columns keep their names. Without the mark, Excel misreads UTF-8.
@@ -82,17 +88,18 @@ class Csv:
     def line(self, row: Row, outcome: Outcome) -> bytes:
         given = self._given(row)
         if not isinstance(outcome, Score):
-            blanks = [None] * (5 + len(self._labels or [None]) + self._with_reply)
+            blanks = [None] * (self._width - len(given) - 1)
             return _record([*given, *blanks, outcome.message])
         shares = outcome.probabilities
-        chosen = next(entry for entry in outcome.candidates if entry.candidate == outcome.choice)
+        scored = (e.logprob for e in outcome.candidates if e.candidate == outcome.choice)
         return _record(
             [
                 *given,
                 outcome.choice,
-                chosen.probability,
+                shares[outcome.choice],
+                *[outcome.abstained] * self._abstains,
                 *([shares[label] for label in self._labels] if self._labels else [shares]),
-                chosen.logprob,
+                next(scored, None),
                 outcome.candidate_mass,
                 " ".join(warning.code for warning in outcome.warnings),
                 *[outcome] * self._with_reply,
@@ -120,7 +127,7 @@ class Csv:
 
     def outcome(self, record: bytes) -> Outcome:
         *_, reply, error = self._cells(record)
-        return ScorerError(error) if error else msgspec.json.decode(reply, type=Score)
+        return ScorerError(error) if error else score_in(msgspec.json.decode(reply))
 
     def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:
         """A stray quote makes all later rows look like one unfinished cell. So a torn record has

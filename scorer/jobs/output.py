@@ -176,7 +176,8 @@ def open_output(
             raise ScorerError("An OpenAI Batch file gets JSON Lines. End --output in .jsonl.")
         form = BatchLines()
     elif suffix == ".csv":
-        form = Csv(table.columns, task.fixed_labels() if task else None, with_replies)
+        labels, abstains = task.fixed_labels() if task else None, bool(task and task.abstain)
+        form = Csv(table.columns, labels, with_replies, abstains)
     with open_output_file(name) as file:
         output = Output(file, form, table, task)
         if not overwrite:

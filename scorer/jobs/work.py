@@ -1,5 +1,7 @@
 """What a job asks for each row, and whose fault a failure is."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
 from scorer.client import batch_call
@@ -7,6 +9,7 @@ from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
 from scorer.tables.table import Row
+from scorer.tasks.recent import NOT_REMEMBERED, digest_if_large
 from scorer.tasks.task import Task
 
 T = TypeVar("T")
@@ -47,6 +50,8 @@ class Scoring:
         self._task_data = task.as_data() if task else None
         if self._task_data:
             self._task_data.pop("labels_are", None)  # An older service would refuse it.
+        self._digest = digest_if_large(self._task_data) if self._task_data else None
+        self._is_sent, self._sending = False, asyncio.Lock()
 
     def item(self, row: Row) -> Item:
         if self._task:
@@ -54,17 +59,45 @@ class Scoring:
         return score_request(row)
 
     async def answers(self, send: Send, items: list[Item]) -> list[Outcome]:
-        """Halves a batch that fails as a whole, until it fits or the row at fault stands alone."""
-        call = batch_call(items, {"task": self._task_data})
-        result: list[Outcome] | ScorerError = (await send([call]))[0]
-        if not isinstance(result, ScorerError):
+        return await in_halves(lambda part: self._batch(send, part), items)
+
+    async def _batch(self, send: Send, items: list[Item]) -> list[Outcome] | ScorerError:
+        """A large task goes whole with the first batch, and again only if the service forgot it."""
+
+        async def ask(task: str | dict[str, Any] | None) -> list[Outcome] | ScorerError:
+            call = batch_call(items, {"task": task})
+            result: list[Outcome] | ScorerError = (await send([call]))[0]
             return result
-        if len(items) == 1 or not (
-            is_rows_own(result) or may_be_rows(result) or result.status == 429
-        ):
-            return [result]
-        half = len(items) // 2
-        first = await self.answers(send, items[:half])
-        if isinstance(first[-1], ScorerError) and not is_rows_own(first[-1]):
-            return first
-        return first + await self.answers(send, items[half:])
+
+        if not self._digest:
+            return await ask(self._task_data)
+        if not self._is_sent:
+            async with self._sending:
+                if not self._is_sent:
+                    result = await ask(self._task_data)
+                    self._is_sent = True
+                    return result
+        result = await ask(self._digest)
+        errors = (
+            [e for e in result if isinstance(e, ScorerError)] if isinstance(result, list) else []
+        )
+        # An older service takes the digest for a name.
+        if any(error.code in (NOT_REMEMBERED, "task_not_found") for error in errors):
+            return await ask(self._task_data)
+        return result
+
+
+async def in_halves(
+    ask: Callable[[list[Item]], Awaitable[list[T | ScorerError] | ScorerError]], items: list[Item]
+) -> list[T | ScorerError]:
+    """Halves a batch that fails as a whole, until it fits or the row at fault stands alone."""
+    result = await ask(items)
+    if not isinstance(result, ScorerError):
+        return result
+    if len(items) == 1 or not (is_rows_own(result) or may_be_rows(result) or result.status == 429):
+        return [result]
+    half = len(items) // 2
+    first = await in_halves(ask, items[:half])
+    if isinstance(first[-1], ScorerError) and not is_rows_own(first[-1]):
+        return first
+    return first + await in_halves(ask, items[half:])

@@ -5,21 +5,33 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from scorer.api import Score, ScoreRequest
+from scorer.api import BareScore, Score, ScoreRequest
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
 from scorer.questions.counting import TaskCounter
+from scorer.questions.filling import filled
 from scorer.questions.lettered import Lettered, ask, with_probabilities
+from scorer.questions.states import check_readable, read_states
 from scorer.questions.windows import over_windows
+from scorer.scoring.assembly import score_id
 from scorer.scoring.next_token import ReadoutRequest
 from scorer.scoring.scorer import Scorer
-from scorer.tasks.expand import row_candidates, row_messages
-from scorer.tasks.fit import fitted_probabilities, log_probabilities
-from scorer.tasks.placeholders import as_text, fill, value_of
-from scorer.tasks.task import Task
-from scorer.text.prompt import Prompt
+from scorer.tasks.fit import fitted_probabilities, log_probabilities, skips_labels
+from scorer.tasks.hidden import HiddenFit, Singles
+from scorer.tasks.placeholders import as_text, value_of
+from scorer.tasks.task import Fit, Task
 
-_HARMLESS = frozenset({"task", "input", "model", "cache_salt", "top_logprobs", "logprob_token_ids"})
+_HARMLESS = frozenset(
+    {
+        "task",
+        "input",
+        "model",
+        "cache_salt",
+        "candidate_logprobs",
+        "top_logprobs",
+        "logprob_token_ids",
+    }
+)
 
 
 async def apply_task(
@@ -46,14 +58,59 @@ async def apply_task(
             window,
             lambda text: _fitted(scorer, task, base, {**values, window.column: text}),
         )
+    elif task.fit and task.fit.hidden:
+        score = await _from_states(scorer, task, task.fit, task.fit.hidden, base, values)
     else:
         score = await _fitted(scorer, task, base, values)
+    if task.abstain:
+        unsure = score.probabilities[score.choice] < task.abstain.below
+        score = replace(score, abstained=unsure or bool(score.abstained))
     notice = task.precision_notice(scorer.model.engine.info.precision)
     return replace(score, warnings=[*score.warnings, notice]) if notice else score
 
 
+async def _from_states(
+    scorer: Scorer,
+    task: Task,
+    fit: Fit,
+    hidden: HiddenFit,
+    base: ScoreRequest,
+    values: Mapping[str, Any],
+) -> Score:
+    """`abstained` says only whether the input is too far from the fitted rows."""
+    check_readable(scorer.model, hidden)
+    states, usage = await read_states(scorer, task, values, hidden.mean_layers, hidden.last_layers)
+    if skips_labels(task, base):
+        labels = task.fixed_labels() or []
+        shares = await off_loop(
+            lambda: fitted_probabilities(fit, [0.0] * len(labels), [], states),
+            tokens=len(hidden.weights) // 1024,
+        )
+        bare = BareScore(
+            id=score_id(),
+            object="score",
+            model=scorer.model.name,
+            choice="",
+            probabilities={},
+            candidates=[],
+            usage=usage,
+            warnings=[],
+        )
+        score = with_probabilities(bare, dict(zip(labels, shares, strict=True)))
+    else:
+        score = await _fitted(scorer, task, base, values, states)
+        score.usage.computed_tokens += usage.computed_tokens
+    if task.abstain and task.abstain.beyond is not None:
+        score.abstained = hidden.distance(states) > task.abstain.beyond
+    return score
+
+
 async def _fitted(
-    scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
+    scorer: Scorer,
+    task: Task,
+    base: ScoreRequest,
+    values: Mapping[str, Any],
+    states: Singles | None = None,
 ) -> Score:
     if not (fit := task.fit):
         return await _unfitted(scorer, task, base, values)
@@ -65,8 +122,9 @@ async def _fitted(
     score = await _unfitted(scorer, task, base, values)
     read, width = score.token_id_logprobs or [], len(fit.token_ids)
     probabilities = await off_loop(
-        lambda: fitted_probabilities(fit, log_probabilities(score), read[:width]),
-        tokens=width * len(fit.weights) // 8,
+        lambda: fitted_probabilities(fit, log_probabilities(score), read[:width], states),
+        tokens=width * len(fit.weights) // 8
+        + (len(fit.hidden.weights) // 1024 if fit.hidden else 0),
     )
     score = replace(score, token_id_logprobs=None if asked is None else read[width:])
     return with_probabilities(score, dict(zip(score.probabilities, probabilities, strict=True)))
@@ -75,27 +133,9 @@ async def _fitted(
 async def _unfitted(
     scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
 ) -> Score:
-    base, asked = await off_loop(lambda: _filled(scorer, task, base, values))
+    base, asked, shared_text = await off_loop(lambda: filled(scorer.model, task, base, values))
     if not isinstance(asked, Lettered):
-        return await scorer.score(base, asked)
+        return await scorer.score(base, asked, shared_text)
     score = await ask(scorer, asked, base)
     entries = {entry.candidate: entry for entry in score.candidates}
     return replace(score, candidates=[entries[label] for label in base.candidates or ()])
-
-
-def _filled(
-    scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
-) -> tuple[ScoreRequest, Lettered | Prompt | None]:
-    if (candidates := row_candidates(task, values)) is not None:
-        base = replace(base, candidates=candidates)
-    if question := task.question:
-        described = {
-            fill(label, values): fill(text, values) for label, text in question.descriptions.items()
-        }
-        options = {label: described.get(label, label) for label in base.candidates or ()}
-        state, instructions = fill(question.state, values), fill(question.instructions, values)
-        return base, Lettered(state, instructions, options, question.orders)
-    if task.prompt is None:
-        return replace(base, messages=row_messages(task.messages or [], values)), None
-    text = fill(task.prompt, values, literal=scorer.model.tokenizer.activate)
-    return base, Prompt(text, ending=fill(task.prompt, values))

@@ -11,7 +11,8 @@ from scorer.admission.estimate import Estimate, Pieces
 from scorer.api import Message, ScoreRequest
 from scorer.questions.windows import window_starts
 from scorer.tasks.expand import Candidates, row_candidates
-from scorer.tasks.placeholders import as_text, split, value_of
+from scorer.tasks.fit import skips_labels
+from scorer.tasks.placeholders import as_text, escaped, split, value_of
 from scorer.tasks.task import Task
 
 # What goes around the texts, in tokens.
@@ -49,11 +50,44 @@ class TaskCounter:
             texts = [question.state, question.instructions, *described, *described.values()]
         self._prompt = _Texts(texts, templated=True)
         self._candidates = _Candidates(task.candidates, templated=True)
+        self._shots = self._prompt.repeated([shot.input for shot in task.examples])
+        if task.examples:
+            spelled = task.candidates if isinstance(task.candidates, dict) else {}
+            answers = Counter(shot.label for shot in task.examples)
+            for label, times in answers.items():
+                group = spelled.get(escaped(label)) or escaped(label)
+                answer = _Texts([group] if isinstance(group, str) else group[:1], templated=True)
+                inputs = [shot.input for shot in task.examples if shot.label == label]
+                self._shots += [*answer.repeated(inputs), (task.separator or " ", times)]
+
+    def count_states(self, estimate: Estimate, values: Mapping[str, Any]) -> None:
+        """Reading an input's hidden states."""
+        text = [*self._prompt.pieces(values, {}), *self._shots]
+        if self._task.question:
+            labels = self._candidates.labels.pieces(values, {})
+            count_question(estimate, [*text, *labels], self._candidates.entries, 1)
+        else:
+            estimate.add_read(text)
+        estimate.add(characters=self._braces(), tokens=self._message_tokens())
+
+    def _braces(self) -> int:
+        prompts = 1 + len(self._task.examples)
+        return self._prompt.braces * prompts + self._candidates.spellings.braces
+
+    def _message_tokens(self) -> int:
+        messages, shots = len(self._task.messages or [None]), len(self._task.examples)
+        return (messages + shots * (messages + 1)) * _MESSAGE_TOKENS
 
     def count(self, estimate: Estimate, request: ScoreRequest) -> None:
         task, values, candidates = self._task, request.input or {}, self._candidates
         request = replace(request, **task.score_fields())
-        estimate.add(characters=self._prompt.braces + candidates.spellings.braces)
+        if task.fit and task.fit.hidden:
+            self.count_states(estimate, values)
+            if skips_labels(task, request):
+                estimate.add(reply_bytes=_SCORE_BYTES + candidates.entries * _NUMBER_BYTES)
+                estimate.add_quoted(candidates.labels.pieces(values, {}))
+                return
+        estimate.add(characters=self._braces())
         if task.candidates is None:
             given = row_candidates(task, values) if task.candidates_from else request.candidates
             candidates = _Candidates(given, templated=False)
@@ -64,7 +98,7 @@ class TaskCounter:
             covered = length + (windows - 1) * window.overlap
             shares[window.column] = covered / (windows * length or 1)
             estimate.add(reply_bytes=windows * _WINDOW_BYTES)
-        prompt = self._prompt.pieces(values, shares)
+        prompt = [*self._prompt.pieces(values, shares), *self._shots]
         if question := task.question:
             orders = min(question.orders, candidates.entries)
             text = [*prompt, *candidates.labels.pieces(values, shares)]
@@ -72,7 +106,7 @@ class TaskCounter:
             candidates.count_reply(estimate, request, values, listed=[])
         else:
             estimate.add_read(prompt, windows)
-            estimate.add(tokens=windows * len(task.messages or [None]) * _MESSAGE_TOKENS)
+            estimate.add(tokens=windows * self._message_tokens())
             candidates.count(estimate, request, values, windows)
 
 
@@ -97,6 +131,13 @@ class _Texts:
         """`shares` has the part of a column's value that is used, where that is not all of it."""
         filled = ((_value(values, c), n * shares.get(c, 1)) for c, n in self._columns.items())
         return [(self._literal, 1), *filled]
+
+    def repeated(self, inputs: list[dict[str, Any]]) -> list[tuple[str, float]]:
+        """The pieces of one copy for each input."""
+        if not inputs:
+            return []
+        joined = (("".join(_value(v, c) for v in inputs), n) for c, n in self._columns.items())
+        return [(self._literal, len(inputs)), *joined]
 
 
 class _Candidates:

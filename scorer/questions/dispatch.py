@@ -7,15 +7,17 @@ import msgspec
 from scorer.admission.claim import reply_part
 from scorer.admission.cost import TooCostly
 from scorer.admission.estimate import Estimate
-from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest
+from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest, StatesReply, StatesRequest
 from scorer.cache_scope import scope_by_salt
 from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.questions.apply import apply_task
 from scorer.questions.counting import TaskCounter, count_score
+from scorer.questions.states import states_of_inputs
 from scorer.scoring.ratings import expected_value
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.library import find_task
+from scorer.tasks.recent import DIGEST, RecentTasks
 from scorer.tasks.task import Task
 from scorer.wire import convert
 
@@ -28,22 +30,17 @@ class Dispatcher:
     def __init__(self, scorer: Scorer, tasks: dict[str, Task], max_items: int) -> None:
         self._scorer = scorer
         self._tasks = tasks
+        self._recent = RecentTasks()
         self._max_items = max_items
 
     async def score(self, fields: Any) -> Score:
-        return await self._score(fields, _Reader(self._tasks))
+        return await self._score(fields, _Reader(self._tasks, self._recent))
 
     async def score_batch(self, fields: Any) -> BatchReply:
         items = (await off_loop(lambda: convert(fields, BatchRequest))).items
-        if len(items) > self._max_items:
-            raise InvalidRequest(
-                f"`items` has {len(items):,} entries; the limit is {self._max_items:,} "
-                "(--max-batch-items).",
-                param="items",
-                code="too_many_items",
-            )
+        self._check_count(len(items), "items")
         defaults = {name: value for name, value in fields.items() if name != "items"}
-        model, reader = self._scorer.model, _Reader(self._tasks)
+        model, reader = self._scorer.model, _Reader(self._tasks, self._recent)
 
         def whole(item: Any) -> Any:
             return defaults | item if isinstance(item, dict) else item
@@ -68,6 +65,21 @@ class Dispatcher:
         await model.admit(count)
         return BatchReply("list", await map_together(score_item, items))
 
+    async def states(self, request: StatesRequest) -> StatesReply:
+        self._check_count(len(request.inputs), "inputs")
+        task = await off_loop(lambda: _Reader(self._tasks, self._recent).task(request.task))
+        self._scorer.model.check_name(task.model)
+        return await states_of_inputs(self._scorer, task, request.inputs)
+
+    def _check_count(self, count: int, param: str) -> None:
+        if count > self._max_items:
+            raise InvalidRequest(
+                f"`{param}` has {count:,} entries; the limit is {self._max_items:,} "
+                "(--max-batch-items).",
+                param=param,
+                code="too_many_items",
+            )
+
     async def _score(self, fields: Any, reader: "_Reader") -> Score:
         request, task = await off_loop(lambda: reader.read(fields))
         self._scorer.model.check_name(request.model)
@@ -75,6 +87,8 @@ class Dispatcher:
         if task:
             sent = [name for name, value in fields.items() if value is not None]
             score = await apply_task(self._scorer, task, request, sent)
+            if request.task != "guard" and (notice := task.threshold_notice()):
+                score.warnings = [*score.warnings, notice]
         elif request.input is not None:
             raise InvalidRequest("`input` has no meaning without `task`.", param="input")
         else:
@@ -86,8 +100,8 @@ class Dispatcher:
 class _Reader:
     """Checks the items of one request. A task that they share is read once."""
 
-    def __init__(self, library: dict[str, Task]) -> None:
-        self._library = library
+    def __init__(self, library: dict[str, Task], recent: RecentTasks) -> None:
+        self._library, self._recent = library, recent
         self._parts = 0
         self._tasks: dict[int, Task | ScorerError] = {}
         self._counters: dict[int, TaskCounter] = {}
@@ -97,14 +111,24 @@ class _Reader:
         if request.task is None:
             return request, None
         if (key := id(fields["task"])) not in self._tasks:
-            self._count_parts(request.task)
             try:
-                self._tasks[key] = find_task(self._library, request.task)
+                self._tasks[key] = self.task(request.task)
+            except TooCostly:
+                raise
             except ScorerError as error:
                 self._tasks[key] = error
         if isinstance(task := self._tasks[key], ScorerError):
             raise task.with_traceback(None)
         return request, task
+
+    def task(self, given: str | dict[str, Any]) -> Task:
+        if isinstance(given, str) and given.startswith(DIGEST) and given not in self._library:
+            return self._recent.find(given)
+        self._count_parts(given)
+        task = find_task(self._library, given)
+        if isinstance(given, dict):
+            self._recent.keep(given, task)
+        return task
 
     def _count_parts(self, task: object) -> None:
         """Each is a step in reading a task, which must be done before its cost can be known."""

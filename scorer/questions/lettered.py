@@ -32,8 +32,21 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
-async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
-    """A score whose candidates are the labels. Its token details are the first order's."""
+def first_order(scorer: Scorer, question: Lettered) -> list[Message]:
+    codes = _codes(scorer, question)
+    return _asked(question, codes, *_shown(scorer, question))
+
+
+def _asked(question: Lettered, codes: list[str], state: str, shown: list[str]) -> list[Message]:
+    menu = "\n".join(f"{code}) {text}" for code, text in zip(codes, shown, strict=True))
+    # The state goes first, so that every question and order shares its prefill. Fitted tasks
+    # depend on this wording: changing it needs a new task format version.
+    letter = "letter" if len(codes[0]) == 1 else "letters"
+    content = f"{state}\n\n{question.instructions}\n{menu}\nAnswer with only the {letter}."
+    return [Message("user", content)]
+
+
+def _codes(scorer: Scorer, question: Lettered) -> list[str]:
     if not scorer.model.template.source:
         raise InvalidRequest(
             "This model has no chat template, which a lettered question needs. Serve a chat model.",
@@ -47,24 +60,23 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
             param="candidates",
         )
     # Codes of one length, so that none begins another.
-    codes = list(ascii_uppercase if len(labels) <= 26 else _TWO_LETTERS)[: len(labels)]
+    return list(ascii_uppercase if len(labels) <= 26 else _TWO_LETTERS)[: len(labels)]
+
+
+async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
+    """A score whose candidates are the labels. Its token details are the first order's."""
+    labels, codes = list(question.options), _codes(scorer, question)
     count = min(question.orders, len(labels))
     shifts = [index * len(labels) // count for index in range(count)]
     size = sum(map(len, (question.state, *question.options.values())))
     state, texts = await off_loop(lambda: _shown(scorer, question), characters=size // 16)
 
     async def in_order(shift: int) -> Score:
-        shown = texts[shift:] + texts[:shift]
-        menu = "\n".join(f"{code}) {text}" for code, text in zip(codes, shown, strict=True))
-        # The state goes first, so that every question and order shares its prefill. Fitted tasks
-        # depend on this wording: changing it needs a new task format version.
-        letter = "letter" if len(codes[0]) == 1 else "letters"
-        content = f"{state}\n\n{question.instructions}\n{menu}\nAnswer with only the {letter}."
+        messages = _asked(question, codes, state, texts[shift:] + texts[:shift])
         # The codes are listed in the labels' order, whichever label is shown first.
         by_label = codes[-shift:] + codes[:-shift] if shift else codes
         return await scorer.score(
-            replace(base, messages=[Message("user", content)], candidates=by_label),
-            shared_text=state,
+            replace(base, messages=messages, candidates=by_label), shared_text=state
         )
 
     scores = await map_together(in_order, shifts, _ORDERS_AT_ONCE)

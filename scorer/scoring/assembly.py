@@ -12,6 +12,10 @@ from scorer.scoring.probabilities import disjoint_logs, log_sum, outermost, soft
 from scorer.text.tokenizer import Tokenizer
 
 
+def score_id() -> str:
+    return f"score-{secrets.token_hex(12)}"
+
+
 def build_score(
     request: ScoreRequest, encoded: Encoded, reading: Reading, tokenizer: Tokenizer, model: str
 ) -> tuple[Score, float]:
@@ -57,7 +61,7 @@ def build_score(
 
     entries = {label: entry(label) for label in labels}
     score = Score(
-        id=f"score-{secrets.token_hex(12)}",
+        id=score_id(),
         object="score",
         model=model,
         choice=max(probabilities, key=probabilities.__getitem__),

@@ -12,6 +12,7 @@ REQUESTS: dict[str, dict[str, Any]] = {
         "candidates": ["hot", "cold"],
         "items": [{"prompt": "Ice is"}, {"prompt": "Fire is"}],
     },
+    "/v1/score/states": {"task": {"prompt": "Text: {text}"}, "inputs": [{"text": _TICKET}]},
     "/v1/systemone": {
         "state": _TICKET,
         "questions": {"refund": {"type": "noul", "instructions": _REFUND}},

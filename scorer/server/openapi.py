@@ -26,6 +26,7 @@ _DESCRIPTION = (
 class _Types(NamedTuple):
     request: Any
     reply: Any
+    other_reply: Any
     event: Any
     error: Any
 
@@ -54,18 +55,22 @@ def document() -> dict[str, Any]:
 
 def _types(handler: HTTPRouteHandler) -> _Types:
     hints = get_type_hints(handler.fn)
-    reply, event = hints["return"], None
+    reply, other, event = hints["return"], None, None
     if get_origin(reply) in (Union, UnionType):
-        reply, stream = get_args(reply)
-        assert get_origin(stream) is EventStream
-        (event,) = get_args(stream)
+        reply, other = get_args(reply)
+        if get_origin(other) is EventStream:
+            other, (event,) = None, get_args(other)
     request = handler.opt.get("schema", hints.get("asked"))
-    return _Types(request, reply, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
+    return _Types(request, reply, other, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
 
 
 def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]) -> dict[str, Any]:
     media_type = "text/plain" if types.reply is str else "application/json"
     content = {media_type: {"schema": schemas[types.reply]}}
+    if types.other_reply:
+        content[media_type]["schema"] = {
+            "anyOf": [schemas[types.reply], schemas[types.other_reply]]
+        }
     if types.event:
         content["text/event-stream"] = {
             "schema": {"type": "string"},

@@ -6,12 +6,19 @@ from importlib import resources
 from pathlib import Path
 
 import tomli_w
+from msgspec.structs import replace
 
 from scorer.charset import Undecodable, detect_encoding
 from scorer.errors import ScorerError
 from scorer.tasks.task import FORMAT_VERSION, Task, parse_task
 
 BUILT_IN = ("guard",)
+_VERSION_1_FIELDS = frozenset(
+    "version prompt messages candidates mode separator eos normalize temperature top_logprobs "
+    "logprob_token_ids model chat_template_kwargs candidates_from label threshold question window "
+    "fit".split()
+)
+_VERSION_1_FIT_FIELDS = frozenset("model temperature bias token_ids weights".split())
 
 
 def load_task(source: str) -> Task:
@@ -41,11 +48,22 @@ def _text(content: bytes) -> str:
     return content.decode(encoding).removeprefix("\ufeff")
 
 
+def least_version(task: Task) -> int:
+    """The earliest format that holds the task, so that older releases open all that they can."""
+    data = task.as_data()
+    is_old = set(data) <= _VERSION_1_FIELDS and set(data.get("fit", ())) <= _VERSION_1_FIT_FIELDS
+    return 1 if is_old else FORMAT_VERSION
+
+
 def save_task(task: Task, path: Path) -> None:
+    write_task_text(tomli_w.dumps(replace(task, version=least_version(task)).as_data()), path)
+
+
+def write_task_text(text: str, path: Path) -> None:
     """Whole or not at all, so that a full disk cannot ruin the file that it replaces."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        draft.write_text(tomli_w.dumps({"version": FORMAT_VERSION, **task.as_data()}), "utf-8")
+        draft.write_text(text, "utf-8")
         draft.replace(path)
     except OSError as error:
         draft.unlink(missing_ok=True)

@@ -32,6 +32,11 @@ def split(template: str) -> tuple[list[str], list[str]]:
     return [text.replace("{{", "{").replace("}}", "}") for text in stretches], columns
 
 
+def escaped(text: str) -> str:
+    """A template that gives this text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str] = str) -> str:
     """`literal` is applied to the template's own text, and never to a value."""
     literals, columns = split(template)

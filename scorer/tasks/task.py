@@ -8,10 +8,11 @@ from msgspec import Meta, Struct
 
 from scorer.api import Message, Notice, ScoreRequest, TokenId
 from scorer.errors import InvalidRequest, quoted
-from scorer.tasks.placeholders import split
+from scorer.tasks.hidden import HiddenFit
+from scorer.tasks.placeholders import as_text, split, value_of
 from scorer.wire import convert
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_OPTIONS = 255
 LabelsAre = Literal["names", "indices", "indices_from_1", "letters", "columns"]
 
@@ -36,7 +37,7 @@ class Window(Struct, forbid_unknown_fields=True):
 
 class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Each label's score becomes its log probability / `temperature` + its `bias` + its row of
-    `weights` times the logprobs of `token_ids`."""
+    `weights` times the logprobs of `token_ids` + what `hidden` gives it."""
 
     model: str
     temperature: Annotated[float, Meta(gt=0)] = 1.0
@@ -46,6 +47,22 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     # Where `token_ids` are read. The two differ only if a token spans the join.
     read_after: Literal["context", "prompt"] = "context"
     precision: str | None = None
+    hidden: HiddenFit | None = None
+
+
+class Shot(Struct, forbid_unknown_fields=True):
+    """A worked example, shown before the input."""
+
+    input: dict[str, Any]
+    label: str
+
+
+class Abstain(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Declines a choice whose probability is `below` this, or an input whose distance from the
+    fitted rows is `beyond` this."""
+
+    below: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    beyond: Annotated[float, Meta(ge=0, le=1e100)] | None = None
 
 
 class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -68,17 +85,27 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     label: str | None = None
     labels_are: LabelsAre | None = None
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+    candidate_logprobs: bool | None = None
+    examples: Annotated[list[Shot], Meta(max_length=256)] = []
+    abstain: Abstain | None = None
     question: Question | None = None
     window: Window | None = None
     fit: Fit | None = None
 
     def score_fields(self) -> dict[str, Any]:
-        """The score fields that the task sets, unexpanded."""
+        """The score fields that the task sets, unexpanded. A request may not send them."""
         names = (name for name in ScoreRequest.__struct_fields__ if name in self.__struct_fields__)
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        fields = {name: getattr(self, name) for name in names if name != "candidate_logprobs"}
+        return {name: value for name, value in fields.items() if value is not None}
 
     def columns(self) -> list[str]:
         """The input columns that a request needs. The gold column is not among them."""
+        source = self.candidates_from
+        sources = [source] if isinstance(source, str) else source or []
+        return list(dict.fromkeys([*self.text_columns(), *sources]))
+
+    def text_columns(self) -> list[str]:
+        """Those that placeholders name."""
         texts = [self.prompt or "", *self._candidate_texts()]
         for message in self.messages or ():
             content = message.content or ""
@@ -91,14 +118,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
                 self.question.instructions,
                 *self.question.descriptions.values(),
             ]
-        sources = (
-            [self.candidates_from]
-            if isinstance(self.candidates_from, str)
-            else self.candidates_from or []
-        )
-        return list(
-            dict.fromkeys([*(column for text in texts for column in split(text)[1]), *sources])
-        )
+        return list(dict.fromkeys(column for text in texts for column in split(text)[1]))
 
     def fixed_labels(self) -> list[str] | None:
         """The labels, if they are the same for every row."""
@@ -125,6 +145,16 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
             "fitted_in_another_precision",
             f"The task was fitted in {quoted(fitted)}, and this service runs in "
             f"{quoted(precision or '')}. Check it with `scorer eval`, or fit it again.",
+        )
+
+    def threshold_notice(self) -> Notice | None:
+        """Nothing is said of a task that looks like a guard, wherever it is being used."""
+        if self.threshold is None or self.window or "injection" in (self.fixed_labels() or ()):
+            return None
+        return Notice(
+            "threshold_unused",
+            "The task's `threshold` has no effect unless it is served as the guard. To decline "
+            "unsure answers, set `below` in an `[abstain]` table.",
         )
 
     def label_list_column(self) -> str | None:
@@ -170,6 +200,8 @@ def parse_task(data: dict[str, Any]) -> Task:
             raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
     if task.fit:
         _check_fit(task.fit, len(labels or ()))
+    _check_examples(task, columns, labels)
+    _check_hidden(task, len(labels or ()))
     return task
 
 
@@ -198,6 +230,30 @@ def _check_fit(fit: Fit, labels: int) -> None:
     ]
     if not all(math.isfinite(number) and abs(number) < 1e100 for number in numbers):
         raise _invalid("has a number in `fit` that is out of range")
+
+
+def _check_examples(task: Task, columns: list[str], labels: list[str] | None) -> None:
+    if task.examples and (task.question or not columns):
+        raise _invalid("has `examples`, which need a `prompt` or `messages` with a placeholder")
+    known, texts = set(labels or ()), task.text_columns() if task.examples else []
+    for number, shot in enumerate(task.examples, 1):
+        if known and shot.label not in known:
+            raise _invalid(f"has the label {quoted(shot.label)} in example {number}: no candidate")
+        try:
+            for column in texts:
+                as_text(value_of(shot.input, column), column)
+        except InvalidRequest as error:
+            raise _invalid(f"cannot use example {number}: {error.message.rstrip('.')}") from None
+
+
+def _check_hidden(task: Task, labels: int) -> None:
+    hidden = task.fit and task.fit.hidden
+    if hidden and (task.window or not labels):
+        raise _invalid("has `fit.hidden`, which needs fixed labels, and no `window`")
+    if hidden and (problem := hidden.problem(labels)):
+        raise _invalid(f"has in `fit.hidden` {problem}. Run `scorer calibrate` again")
+    if task.abstain and task.abstain.beyond is not None and not (hidden and hidden.centroids):
+        raise _invalid("sets `abstain.beyond`, which needs `scorer calibrate --target-accuracy`")
 
 
 def _invalid(problem: str) -> InvalidRequest:

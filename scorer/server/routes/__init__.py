@@ -7,6 +7,7 @@ from scorer.server.routes import chat, decisions, score, status, tasks, tokens
 API: list[HTTPRouteHandler] = [
     score.score,
     score.score_batch,
+    score.score_states,
     decisions.system_one,
     decisions.decisions,
     decisions.guard,

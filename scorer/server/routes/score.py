@@ -1,14 +1,22 @@
-"""/v1/score and /v1/score/batch."""
+"""/v1/score, /v1/score/batch and /v1/score/states."""
 
 from typing import Any
 
-from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest
+from scorer.api import (
+    BareScore,
+    BatchReply,
+    BatchRequest,
+    Score,
+    ScoreRequest,
+    StatesReply,
+    StatesRequest,
+)
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 
 
 @post("/v1/score", schema=ScoreRequest)
-async def score(service: Given[Service], asked: Given[Any]) -> Score:
+async def score(service: Given[Service], asked: Given[Any]) -> Score | BareScore:
     """The probability of each candidate after a prompt."""
     return await service.dispatcher.score(asked)
 
@@ -17,3 +25,9 @@ async def score(service: Given[Service], asked: Given[Any]) -> Score:
 async def score_batch(service: Given[Service], asked: Given[Any]) -> BatchReply:
     """Many score requests at once. A bad item gets an error in its place."""
     return await service.dispatcher.score_batch(asked)
+
+
+@post("/v1/score/states")
+async def score_states(service: Given[Service], asked: Given[StatesRequest]) -> StatesReply:
+    """The hidden states of a task's inputs, for `scorer calibrate`."""
+    return await service.dispatcher.states(asked)

@@ -1,25 +1,19 @@
-"""From a task and a labelled file to a fitted task, with held-out figures."""
+"""From a task and what was gathered about its rows to a fitted task, with held-out figures."""
 
-from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from scorer.errors import ScorerError, quoted
-from scorer.evaluation import fitting, metrics
-from scorer.evaluation.examples import gather, readout_tokens
-from scorer.evaluation.fitting import Examples, Floats
-from scorer.evaluation.labelled import Labelled
-from scorer.jobs.backend import Backend
-from scorer.jobs.tally import Tally
-from scorer.tasks.task import Fit, Task
-
-UNFITTED = "unfitted"
-_FEWEST_ROWS = 20
-_AMPLE_ROWS = 200
+from scorer.client import ServedModel
+from scorer.evaluation import metrics
+from scorer.evaluation.abstention import Abstention, fit_abstention
+from scorer.evaluation.fitting import Floats, Ints
+from scorer.evaluation.gathering import Gathered
+from scorer.evaluation.plan import Plan
+from scorer.evaluation.trials import ALONE, Trial, choose, label_trials, state_trials
+from scorer.tasks.task import Abstain, Task
 
 
 @dataclass
@@ -27,98 +21,69 @@ class Calibration:
     task: Task
     method: str
     held_out: dict[str, dict[str, float]]  # Each method's figures.
-    notes: list[str]
-    tally: Tally
-
-
-def count_gold(labelled: Labelled) -> Counter[str]:
-    """Refuses a file that cannot be fitted, which needs no model."""
-    if not labelled.reading:
-        raise ScorerError("A task with one candidate has no probabilities to fit.")
-    counts: Counter[str] = Counter()
-    for row in labelled.table.rows():
-        with suppress(ScorerError):
-            counts[labelled.gold(row)] += 1
-    _require_rows(counts.total())
-    if labelled.task.fixed_labels() and len(counts) < 2:
-        raise ScorerError(
-            f"Every row is labelled {quoted(next(iter(counts)))}. A fit needs rows of other "
-            "labels too."
-        )
-    return counts
-
-
-def _require_rows(rows: int, cause: str | None = None) -> None:
-    if rows < _FEWEST_ROWS:
-        raise ScorerError(
-            f"Too few rows: {rows} are usable. A fit needs {_FEWEST_ROWS}, and {_AMPLE_ROWS} or "
-            "more "
-            f"give a dependable one. {cause or ''}".strip()
-        )
+    abstention: Abstention | None
 
 
 def calibrate(
-    backend: Backend,
-    labelled: Labelled,
-    counts: Counter[str],
+    task: Task,
+    plan: Plan,
+    gathered: Gathered,
+    model: ServedModel,
     false_positive_rate: float,
-    keep_going: bool = False,
 ) -> Calibration:
-    task = replace(labelled.task, fit=None)
-    labels = task.fixed_labels() or []
-    rarest = min(labels, key=counts.__getitem__, default="")
-    wide = bool(labels) and counts[rarest] >= fitting.ROWS_FOR_THE_READOUT
-    examples, tally = gather(
-        backend,
-        task,
-        labelled,
-        readout_tokens(backend, task, labelled, keep_going) if wide else [],
-        keep_going,
-    )
-    _require_rows(len(examples.gold), tally.first_error)
-
-    notes = []
-    if not labels:
-        notes.append("The labels differ from row to row, so only a temperature can be fitted.")
-    elif not wide:
-        notes.append(
-            f"Too few rows for every method: {quoted(rarest)} has {counts[rarest]}. A bias needs "
-            f"{fitting.ROWS_FOR_A_BIAS} of each label, and the wide readout "
-            f"{fitting.ROWS_FOR_THE_READOUT}."
+    """Adds to the plan's notes."""
+    gold, states, labels = gathered.gold, gathered.states, task.fixed_labels() or []
+    trials: dict[str, Trial] = {}
+    if gathered.examples and gathered.logs:
+        trials |= label_trials(gathered.examples, gathered.logs, plan.methods)
+    if states and "hidden" in plan.methods:
+        trials |= state_trials(states, gathered.logs[None] if gathered.logs else None)
+    figures = {name: _figures(t.held_out, gold, len(labels)) for name, t in trials.items()}
+    best = choose(trials, gold, may_skip_labels=task.candidate_logprobs is False)
+    chosen = trials[best]
+    fit = replace(chosen.fit(model.name), precision=model.precision)
+    if best == ALONE and task.candidate_logprobs is not False:
+        plan.notes.append(
+            "This fit uses no logprob. If your callers need none either, `candidate_logprobs = "
+            "false` at the top of the task makes requests faster."
         )
-    if len(examples.gold) < _AMPLE_ROWS:
-        notes.append(f"With under {_AMPLE_ROWS} rows, these figures are rough.")
 
-    trials = {trial.method.name: trial for trial in fitting.cross_validate(examples)}
-    predictions = {UNFITTED: examples.logs} | {
-        name: trial.held_out for name, trial in trials.items()
-    }
-    figures = {name: _figures(examples, logs) for name, logs in predictions.items()}
-    best = min(figures, key=lambda name: figures[name]["nll"])
-    fit = (
-        Fit(backend.model)
-        if best == UNFITTED
-        else fitting.fit_all_rows(trials[best].method, examples, backend.model)
-    )
-    task = replace(task, fit=replace(fit, precision=backend.precision))
+    abstention, rule = None, task.abstain and Abstain(task.abstain.below)
+    if (target := plan.target_accuracy) is not None:
+        sureness, correct = np.exp(chosen.held_out.max(axis=1)), chosen.held_out.argmax(1) == gold
+        abstention = fit_abstention(sureness, correct, states.distances if states else None, target)
+        rule = abstention.rule
+        plan.notes.append(abstention.note())
+        if states:
+            fit = replace(fit, hidden=states.with_centroids(fit.hidden))
+        else:
+            plan.notes.append("Without hidden states, it cannot tell text that fits no label.")
+    elif rule:
+        plan.notes.append(
+            f"It still abstains below probability {rule.below:.4g}, and for no other reason. "
+            "--target-accuracy fits a new rule."
+        )
+    task = replace(task, fit=fit, abstain=rule, normalize=chosen.normalize or task.normalize)
     if task.threshold is not None and "auc" in figures[best]:
         positive = labels.index(task.window.highest) if task.window else 1
         task, note = _with_threshold(
-            task, examples.gold == positive, predictions[best], positive, false_positive_rate
+            task, gold == positive, chosen.held_out, positive, false_positive_rate
         )
-        notes.append(note)
-    return Calibration(task, best, figures, notes, tally)
+        plan.notes.append(note)
+    if notice := task.threshold_notice():
+        plan.notes.append(f"Warning: {notice.message}")
+    return Calibration(task, best, figures, abstention)
 
 
-def _figures(examples: Examples, logs: Floats) -> dict[str, float]:
-    correct = logs.argmax(axis=1) == examples.gold
+def _figures(logs: Floats, gold: Ints, fixed_labels: int) -> dict[str, float]:
+    correct = logs.argmax(axis=1) == gold
     figures = {
-        "nll": metrics.nll(logs[np.arange(len(logs)), examples.gold]),
+        "nll": metrics.nll(logs[np.arange(len(logs)), gold]),
         "accuracy": metrics.accuracy(correct),
         "ece": metrics.ece(np.exp(logs.max(axis=1)), correct),
     }
-    if examples.fixed_labels and logs.shape[1] == len(set(examples.gold)) == 2:
-        figures["auc"] = metrics.auc(examples.gold == 1, logs[:, 1] - logs[:, 0])
+    if fixed_labels == len(set(gold)) == 2:
+        figures["auc"] = metrics.auc(gold == 1, logs[:, 1] - logs[:, 0])
     return figures
 
 

@@ -38,6 +38,8 @@ class Side:
         self._results = array("d")
 
     def add(self, row: Row, outcome: Outcome) -> None:
+        if self.labelled.is_example(row):
+            return
         try:
             if isinstance(outcome, ScorerError):
                 raise outcome

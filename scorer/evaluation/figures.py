@@ -54,7 +54,7 @@ class Evaluation:
         # Two numbers are mostly a flag, whose mistakes differ only in confidence.
         self.is_rated = len(labelled.scale) > 2
         self.can_abstain = False
-        self.mistaken = 0
+        self.mistaken = self._examples = 0
         self.warning_messages: dict[str, str] = {}  # The first for each code.
         self._indices = {label: index for index, label in enumerate(labelled.labels or ())}
         self._scored, self._judged = _Numbers(), _Numbers()  # The second have a gold label.
@@ -62,6 +62,9 @@ class Evaluation:
         self._warnings: Counter[str] = Counter()
 
     def add(self, row: Row, outcome: Outcome) -> None:
+        if self.labelled.is_example(row):
+            self._examples += 1
+            return
         try:
             if isinstance(outcome, ScorerError):
                 raise outcome
@@ -130,6 +133,7 @@ class Evaluation:
             "model": model,
             "rows": self.tally.rows,
             "errors": self.tally.errors,
+            "examples_left_out": self._examples,
             "between_labels": self._scored.rows - self._judged.rows if labelled.scale else None,
             "label_column": labelled.task.label if labelled.reading else None,
             "labels_read_as": labelled.reading,

@@ -1,4 +1,4 @@
-"""The three kinds of fit, and their cross-validation."""
+"""The fits that work on the labels' logprobs, and their cross-validation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,23 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.model_selection import KFold, StratifiedKFold
 
 from scorer.tasks.task import Fit
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 FOLDS = 5
-ROWS_FOR_A_BIAS = 5  # Of each label: one in every fold.
-ROWS_FOR_THE_READOUT = 20
+_RARE = 5  # Rows of a label: with fewer, some fold has none.
 
 
 @dataclass(frozen=True)
 class Examples:
     logs: Floats  # [rows, labels]: unfitted log probabilities; -inf where a row has fewer labels.
-    gold: NDArray[np.int64]
+    gold: Ints
     readout: Floats  # [rows, token ids]
     token_ids: list[int]
-    fixed_labels: bool
+    inputs: Ints  # The same number for rows with the same input.
 
 
 @dataclass(frozen=True)
@@ -33,38 +32,32 @@ class Method:
     ridge: float | None = None  # The penalty on the readout's weights; None for no readout.
 
 
-@dataclass(frozen=True)
-class Trial:
-    method: Method
-    held_out: Floats  # Each row's log probabilities, from a fit that did not see it.
+METHODS = {
+    "temperature": [Method("temperature")],
+    "bias": [Method("temperature and bias", bias=True)],
+    "wide": [Method(f"wide readout, ridge {ridge:g}", True, ridge) for ridge in (100.0, 10.0, 1.0)],
+}
 
 
-_METHODS = (
-    Method("temperature"),
-    Method("temperature and bias", bias=True),
-    *(Method(f"wide readout, ridge {ridge:g}", True, ridge) for ridge in (100.0, 10.0, 1.0)),
-)
+def folds(gold: Ints, inputs: Ints, count: int = FOLDS) -> list[NDArray[np.bool_]]:
+    """Each fold's held-out rows. Labels are spread evenly, however rare, and copies of an input
+    stay together, since a fit that had seen one would seem surer than it is."""
+    _, first, copy_of = np.unique(inputs, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(0).random(len(first)), gold[first]))
+    fold = (np.argsort(order) % count)[copy_of]
+    return [fold == number for number in np.unique(fold)]
 
 
-def cross_validate(examples: Examples) -> list[Trial]:
-    """Every method that there are rows enough for, simplest first."""
-    counts = np.bincount(examples.gold, minlength=examples.logs.shape[1])
-    rarest = counts.min() if examples.fixed_labels else 0
-    splitter = StratifiedKFold if rarest >= FOLDS else KFold
-    folds = list(splitter(FOLDS, shuffle=True, random_state=0).split(examples.logs, examples.gold))
-    trials = []
-    for method in _METHODS:
-        if (method.bias and rarest < ROWS_FOR_A_BIAS) or (method.ridge and not examples.token_ids):
-            continue
-        held_out = np.empty_like(examples.logs)
-        for train, test in folds:
-            scale, bias, weights = _train(method, examples, train)
-            readout = examples.readout[test, : weights.shape[1]]
-            held_out[test] = log_softmax(
-                examples.logs[test] * scale + bias + readout @ weights.T, axis=1
-            )
-        trials.append(Trial(method, held_out))
-    return trials
+def cross_validate(method: Method, examples: Examples) -> Floats:
+    """Each row's log probabilities, from a fit that did not see it."""
+    held_out = np.empty_like(examples.logs)
+    for test in folds(examples.gold, examples.inputs):
+        scale, bias, weights = _train(method, examples, ~test)
+        readout = examples.readout[test, : weights.shape[1]]
+        held_out[test] = log_softmax(
+            examples.logs[test] * scale + bias + readout @ weights.T, axis=1
+        )
+    return held_out
 
 
 def fit_all_rows(method: Method, examples: Examples, model: str) -> Fit:
@@ -91,6 +84,8 @@ def _train(method: Method, examples: Examples, rows: Any) -> tuple[float, Floats
     # The bias has a slight penalty too, so that it stays finite on rows that separate.
     penalty = np.array([0.01] * method.bias + [method.ridge or 0.0] * readout.shape[1])
     wanted = np.eye(labels)[gold]
+    # A rare label's few rows would move its bias far, and by chance.
+    penalty = np.maximum(penalty, (wanted.sum(axis=0) < _RARE - 1)[:, None] * 0.5)
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         scale, weights = flat[0], flat[1:].reshape(labels, -1)

@@ -72,6 +72,11 @@ def _truth(text: str) -> bool | None:
     return _TRUTHS.get(loose(text))
 
 
+def label_key(text: str) -> int | str:
+    """The same for gold values that are one label, typed in several ways."""
+    return loose(text) if (number := _whole(text)) is None else number
+
+
 def _position(text: str, names: Sequence[str]) -> int:
     found = set(matches(text, names))
     for meaning in (_whole, _truth):  # 2.0 names "2", and true names "Yes".

@@ -1,6 +1,6 @@
 """A labelled file: how its gold column is to be read, settled before any model loads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from scorer.tables.input_file import InputFile
 from scorer.tables.records import lacking_value
 from scorer.tables.table import Row, Table
 from scorer.tasks.expand import row_candidates
-from scorer.tasks.placeholders import as_text
+from scorer.tasks.placeholders import as_text, value_of
 from scorer.tasks.task import LabelsAre, Task
 
 
@@ -31,7 +31,9 @@ class Labelled:
     def __init__(self, table: Table, task: Task) -> None:
         self.table, self.task = table, task
         self._columns, self._fixed = task.columns(), task.fixed_labels()
+        self._texts = task.text_columns()
         self.labels: list[str] | None = self._fixed
+        self._shots = {self.input_key(shot.input) for shot in task.examples}
         self.reading: Reading | None = None
         self.scale: dict[str, float] = {}
         if self._survey_candidates() > 1:
@@ -44,6 +46,18 @@ class Labelled:
         if self._fixed and len(self._fixed) == len(self.task.candidates or ()):
             return self._fixed
         return list(row_candidates(self.task, task_input(self.task, self._columns, row)) or ())
+
+    def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
+        """The same for inputs that differ only in case or spacing. Raises for one with no text."""
+        texts = (as_text(value_of(values, column), column) for column in self._texts)
+        return tuple(" ".join(text.casefold().split()) for text in texts)
+
+    def is_example(self, row: Row) -> bool:
+        """Whether the task shows this row with its answer, so that it tests nothing."""
+        try:
+            return bool(self._shots) and self.input_key(row.values) in self._shots
+        except ScorerError:
+            return False
 
     def gold(self, row: Row) -> str:
         """The right candidate. Raises `ScorerError` if the row does not name one."""

@@ -1,5 +1,6 @@
 """The fits, `scorer calibrate`, and `scorer guard` with what it writes."""
 
+import itertools
 import json
 import math
 import socket
@@ -11,7 +12,7 @@ from pytest import approx
 from scipy.special import log_softmax
 
 from scorer.cli import main
-from scorer.evaluation.fitting import Examples, Method, cross_validate, fit_all_rows
+from scorer.evaluation.fitting import METHODS, Examples, Method, cross_validate, fit_all_rows
 from scorer.tasks.files import load_task
 from scorer.tasks.fit import fitted_probabilities
 from tests.support.reference import TOLERANCE
@@ -25,7 +26,9 @@ def drawn(rows, temperature, bias, weight):
     readout = rng.normal(-8, 2, size=(rows, 4))
     true = logs / temperature + bias + np.outer(readout[:, 1] + 8, [0, 0, weight])
     gold = (true + rng.gumbel(size=true.shape)).argmax(axis=1)
-    return Examples(logs, gold, readout, [5, 6, 7, 8], True), np.exp(log_softmax(true, axis=1))
+    return Examples(logs, gold, readout, [5, 6, 7, 8], np.arange(rows)), np.exp(
+        log_softmax(true, axis=1)
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,18 +54,16 @@ def test_held_out_figures_do_not_reward_memorising():
     rng = np.random.default_rng(0)
     gold = np.arange(80) % 2
     noise = Examples(
-        np.log(np.full((80, 2), 0.5)), gold, rng.normal(size=(80, 128)), [0] * 128, True
+        np.log(np.full((80, 2), 0.5)), gold, rng.normal(size=(80, 128)), [0] * 128, np.arange(80)
     )
-    assert all(
-        (trial.held_out.argmax(axis=1) == gold).mean() < 0.7 for trial in cross_validate(noise)
-    )
+    for method in itertools.chain(*METHODS.values()):
+        assert (cross_validate(method, noise).argmax(axis=1) == gold).mean() < 0.7
 
 
 def test_rows_may_differ_in_their_number_of_candidates():
     examples, _ = drawn(100, 2, [0, 0, 0], 0)
     examples.logs[examples.gold == 0, 2] = -math.inf
-    (trial,) = cross_validate(Examples(examples.logs, examples.gold, examples.readout, [], False))
-    assert np.exp(trial.held_out).sum(axis=1) == approx(1)
+    assert np.exp(cross_validate(Method("t"), examples)).sum(axis=1) == approx(1)
 
 
 def scorer(*args, **options):

@@ -1,0 +1,137 @@
+"""Asks the service about a labelled file's rows, and gathers what the fits learn from."""
+
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from scorer.api import Score, StatesReply, score_in
+from scorer.errors import ScorerError
+from scorer.evaluation.fitting import Floats
+from scorer.evaluation.kept import Kept
+from scorer.evaluation.state_reading import StateReading
+from scorer.jobs.backend import Backend
+from scorer.jobs.driver import progress
+from scorer.jobs.items import task_input
+from scorer.jobs.pipeline import FailedOnRow, answer_rows
+from scorer.jobs.work import Scoring, Work
+from scorer.scoring.probabilities import log_sum
+from scorer.tables.table import Row
+from scorer.tasks.expand import row_candidates
+from scorer.tasks.fit import log_probabilities
+from scorer.tasks.hidden import SINGLE, Singles
+from scorer.tasks.task import Task
+
+T = TypeVar("T")
+Normalize = Literal["tokens", "chars"]
+_READOUT_WIDTH = 128
+
+
+class Scored(NamedTuple):
+    """What the fits need of a row's score."""
+
+    labels: list[str]
+    logs: dict[Normalize | None, Floats]  # None: as the task has it.
+    readout: Singles
+
+
+class Asker:
+    """Its methods give answers by row number, and put each row's own failure in `errors`."""
+
+    def __init__(
+        self, backend: Backend, task: Task, store: sqlite3.Connection | None, keep_going: bool
+    ) -> None:
+        self._backend, self._store, self._keep_going = backend, store, keep_going
+        unused = dict.fromkeys(("version", "label", "labels_are", "threshold", "abstain", "fit"))
+        self._task = replace(task, candidate_logprobs=None, **unused)
+        self._columns, self._labels = task.columns(), task.fixed_labels()
+
+    def layers(self) -> StatesReply | None:
+        return StateReading(self._task).layers(self._backend)
+
+    def states(
+        self, rows: Sequence[Row], layers: StatesReply, errors: dict[int, str]
+    ) -> dict[int, Singles]:
+        answers = self._answers(
+            StateReading(self._task),
+            (self._task, layers),
+            lambda data: msgspec.convert(data, bytes),
+            rows,
+            errors,
+        )
+        return {row.number: np.frombuffer(states, SINGLE) for row, states in answers}
+
+    def survey(self, rows: Sequence[Row]) -> tuple[dict[int, Scored], list[int]]:
+        """Also gives the tokens that are likeliest on average at the answer position."""
+        task = replace(self._task, top_logprobs=_READOUT_WIDTH)
+        scored, mass = {}, defaultdict[int, float](float)
+        for row, score in self._answers(Scoring(task), task, score_in, rows, {}):
+            scored[row.number] = self._scored(row, score)
+            for entry in score.top_logprobs or ():
+                mass[entry.id] += math.exp(entry.logprob)
+        return scored, sorted(mass, key=lambda token: -mass[token])[:_READOUT_WIDTH]
+
+    def scores(
+        self, rows: Sequence[Row], token_ids: list[int], errors: dict[int, str]
+    ) -> dict[int, Scored]:
+        task = replace(self._task, logprob_token_ids=token_ids)
+        answers = self._answers(Scoring(task), task, score_in, rows, errors)
+        return {row.number: self._scored(row, score) for row, score in answers}
+
+    def _answers(
+        self,
+        work: Work[T],
+        setting: object,
+        read: Callable[[Any], T],
+        rows: Sequence[Row],
+        errors: dict[int, str],
+    ) -> Iterator[tuple[Row, T]]:
+        backend = self._backend
+        if self._store:
+            work = Kept(work, self._store, (backend.model, backend.precision, setting), read)
+        try:
+            with (
+                progress(len(rows)) as advance,
+                closing(answer_rows(backend, work, rows, self._keep_going)) as answered,
+            ):
+                for row, answer in answered:
+                    advance()
+                    if isinstance(answer, ScorerError):
+                        errors[row.number] = answer.message
+                    else:
+                        yield row, answer
+        except FailedOnRow as error:
+            raise ScorerError(
+                f"{error.message} If that row always fails, --keep-going counts it as an error."
+            ) from None
+
+    def _scored(self, row: Row, score: Score) -> Scored:
+        logs: dict[Normalize | None, Floats] = {None: np.array(log_probabilities(score))}
+        for name, lengths in self._lengths(row, score).items():
+            raw = {entry.candidate: entry.logprob for entry in score.candidates}
+            scaled = [
+                raw[label] / n / (self._task.temperature or 1) for label, n in lengths.items()
+            ]
+            logs[name] = np.array(scaled) - log_sum(scaled)
+        readout = np.array(score.token_id_logprobs or (), np.float32)
+        return Scored(self._labels or list(score.probabilities), logs, readout)
+
+    def _lengths(self, row: Row, score: Score) -> dict[Normalize, dict[str, int]]:
+        """What each `normalize` would divide by, if the task could be given one."""
+        task = self._task
+        if task.normalize or task.question or task.window or task.mode == "first_token":
+            return {}
+        given = row_candidates(task, task_input(task, self._columns, row)) or []
+        groups = given if isinstance(given, dict) else {label: [label] for label in given}
+        if any(len(group) != 1 or group[0].isspace() for group in groups.values()):
+            return {}
+        return {
+            "tokens": {entry.candidate: len(entry.tokens) for entry in score.candidates},
+            "chars": {label: len(group[0].lstrip()) for label, group in groups.items()},
+        }

@@ -1,0 +1,78 @@
+"""The readout of hidden states and the rule for abstaining, on drawn numbers."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.special import softmax
+from scipy.stats import binomtest
+
+from scorer.api import StatesReply
+from scorer.evaluation.abstention import fit_abstention
+from scorer.evaluation.discriminants import StateFits
+from scorer.evaluation.fitting import folds
+from scorer.tasks.fit import fitted_probabilities
+
+LAYERS = StatesReply([1], [2], [])
+MEANS = np.array([[-1.0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 1, 0]])  # The middle one lies between.
+
+
+def fits(states, gold, labels):
+    return StateFits(states.astype(np.float32), LAYERS, gold, np.arange(len(gold)), labels)
+
+
+@pytest.mark.parametrize("with_logs", [False, True])
+def test_a_fit_recovers_the_true_probabilities(with_logs):
+    rng, shares = np.random.default_rng(0), [0.6, 0.3, 0.1]
+    gold = rng.choice(3, 8000, p=shares)
+    states = MEANS[gold] + rng.normal(size=(8000, 4))
+    evidence = (np.eye(3)[gold] + rng.normal(size=(8000, 3))) * with_logs
+    true = states @ MEANS.T - (MEANS**2).sum(axis=1) / 2 + np.log(shares) + evidence
+    stored, logs = states * [1, 30, 0.1, 5] + 100, evidence * 3 + [0, -9, 4]
+    fit = fits(stored, gold, 3).fit("model", logs if with_logs else None)
+    served = [fitted_probabilities(fit, logs[row], [], stored[row]) for row in range(100)]
+    assert np.abs(served - softmax(true[:100], axis=1)).mean() < 0.02
+
+
+def test_held_out_figures_do_not_reward_memorising_or_copies():
+    rng = np.random.default_rng(0)
+    inputs = np.tile(np.arange(60), 3)
+    states, gold = rng.normal(size=(60, 400)).astype(np.float32)[inputs], inputs % 2
+    held_out = StateFits(states, LAYERS, gold, inputs, 2).cross_validate()
+    assert (held_out.argmax(axis=1) == gold).mean() < 0.7
+
+
+def test_rare_and_absent_labels_leave_the_others_alone():
+    rng = np.random.default_rng(0)
+    gold = np.array([0, 1] * 30 + [2])
+    states = np.eye(4, 40)[gold] * 8 + rng.normal(size=(61, 40))
+    held_out = fits(states, gold, 4).cross_validate()
+    assert np.isfinite(held_out).all() and (held_out.argmax(axis=1) == gold)[:60].mean() > 0.9
+
+
+def test_folds_spread_each_label():
+    gold = np.repeat(np.arange(7), 10)
+    assert all(list(gold[test]) == list(range(7)) for test in folds(gold, np.arange(70), 10))
+
+
+def test_the_rule_reaches_its_target_on_new_rows():
+    rng, reached = np.random.default_rng(0), []
+    for _ in range(200):
+        sureness = rng.beta(4, 0.4, 400)
+        rule = fit_abstention(sureness, rng.random(400) < sureness, None, 0.95).rule
+        fresh = rng.beta(4, 0.4, 4000)
+        reached.append(fresh[fresh >= rule.below].mean() >= 0.95)
+        assert (fresh >= rule.below).mean() > 0.2
+    assert np.mean(reached) > 0.8
+
+
+def test_few_rows_cannot_show_a_high_target():
+    found = fit_abstention(np.linspace(0.6, 1, 20), np.ones(20, bool), None, 0.95)
+    assert found.lower_bound == approx(
+        binomtest(20, 20, alternative="greater").proportion_ci(0.9).low
+    )
+    assert found.note().startswith("Warning") and "takes 45 answered" in found.note()
+
+
+def test_rows_that_are_equally_sure_are_answered_together():
+    correct = np.arange(200) < 100
+    assert fit_abstention(np.ones(200), correct, None, 0.9).accuracy_when_answered == 0.5

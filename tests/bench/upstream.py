@@ -23,8 +23,8 @@ def measure(title, service, samples, echo=None):
     """With `echo`, the two take turns on the same requests."""
     ours, rows, echoes = Scorer(service.url), [], []
     ours(LABELS.request() | {"candidates": [" red card", " blue ink"]})  # Warms up.
-    for turn in range(samples):
-        request = LABELS.request(f"{title}{turn}")
+    for _ in range(samples):
+        request = LABELS.request()
         seconds, values = timed(ours, request)
         computed = ours.reply["usage"]["computed_tokens"]
         rows.append((1000 * seconds, computed, computed / floor(ours.reply)))

@@ -16,7 +16,7 @@ from tests.support.server import SMOL
 from tests.support.texts import words
 from tests.support.upstreams import NOT_LINUX, llama_server_in, scorer_on, until
 from tests.upstream.contract import *  # noqa: F403
-from tests.upstream.contract import PROMPT
+from tests.upstream.contract import HELLO, PROMPT
 
 ASKED = {"prompt": PROMPT, "candidates": ["Paris", "New York"]}
 
@@ -76,6 +76,9 @@ def test_usage_is_the_servers_own_count_and_a_preamble_is_computed_once(service,
 
 def test_a_field_that_the_server_would_ignore_is_refused(service):
     assert service.refusal("/v1/completions", prompt="A", echo=True)["param"] == "echo"
+    tool = {"type": "function", "function": {"name": "look"}}
+    asked = {"messages": HELLO, "tools": [tool], "tool_choice": tool}
+    assert service.refusal("/v1/chat/completions", **asked)["param"] == "tool_choice"
 
 
 @pytest.mark.sweep

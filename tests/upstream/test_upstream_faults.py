@@ -125,6 +125,18 @@ def test_a_stream_that_breaks_ends_with_an_error(service, scripted, ending):
     assert first == event and last["error"]["code"].startswith("upstream_")
 
 
+def test_a_chats_floors_are_left_out(service, scripted):
+    def entry(text, value, **more):
+        return {"token": text, "logprob": value, **more}
+
+    def chunk(own, others):
+        return {"choices": [{"logprobs": {"content": [entry("a", own, top_logprobs=others)]}}]}
+
+    sent = chunk(-3.4e38, [entry("b", -0.1), entry("c", -9999.0)])
+    scripted.edit = lambda body, reply: reply.update(sent) if "messages" in body else None
+    assert service.post("/v1/chat/completions", **CHAT) == chunk(None, [entry("b", -0.1)])
+
+
 def test_a_floor_is_never_a_logprob(service, scripted):
     scripted.logprob = lambda prompt, token: -9999.0 if token == 21 else logprob(prompt, token)
     error = service.refusal(status=500, **ASKED, logprob_token_ids=[21])

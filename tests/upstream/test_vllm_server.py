@@ -21,8 +21,12 @@ class Counters:
         self.url, self.http = url, httpx.Client(base_url=url, trust_env=False)
 
     def computed_tokens(self):
-        sent = metric(self.http, "vllm:prompt_tokens_total")
-        return sent - metric(self.http, "vllm:prompt_tokens_cached_total")
+        """All but those from the cache, and each request's last, which is only sampled."""
+        sent, cached, requests = (
+            metric(self.http, f"vllm:{name}_total")
+            for name in ("prompt_tokens", "prompt_tokens_cached", "request_success")
+        )
+        return sent - cached + self.generated_tokens() - requests
 
     def generated_tokens(self):
         return metric(self.http, "vllm:generation_tokens_total")
@@ -52,7 +56,7 @@ def tolerance():
 
 
 def test_77_labels_are_exact_and_usage_is_the_servers_own_count(service, upstream, reference):
-    request = WORKLOADS["labels"].request("count")
+    request = WORKLOADS["labels"].request()
     for cached in (0, 32):
         before = upstream.computed_tokens()
         reply = service.score(**request)

@@ -13,19 +13,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from msgspec import Struct, field
-
 from scorer.engine.interface import Query, Reading
 from scorer.engine.upstream.dialect import ModelCards, Served
 from scorer.engine.upstream.floors import too_unlikely
 from scorer.engine.upstream.link import Link, unusable
+from scorer.engine.upstream.llama_replies import SMALLEST, OneToken, Props, Sampled
 from scorer.engine.upstream.llama_slots import Slots
 from scorer.errors import InvalidRequest
 from scorer.text.tokenizer import Tokenizer
 
 _NODES_A_TURN = 256  # Then others may read, which can cost this query its context again.
 _FEW, _MANY = 16, 512  # The likeliest tokens asked for, when one is wanted and when several are.
-_SMALLEST = 1e-37  # The server takes logs of float32 probabilities, which lose digits below this.
 _LIFT = 500.0  # Above every other logit, and small enough to keep five decimals.
 _LEAD = 25.0  # Of the known token over the missing ones, so that it is the one sampled.
 _CEILINGS = 4  # Each reaches about 60 lower than the one before.
@@ -43,30 +41,6 @@ _PLAIN = {  # Whatever defaults the server was started with.
 }
 
 
-class _Token(Struct):
-    id: int
-    logprob: float | None = None
-    prob: float = 0.0
-    top_logprobs: "list[_Token]" = []
-    top_probs: "list[_Token]" = []
-
-
-class _Completion(Struct):
-    computed: int = field(name="timings/prompt_n")
-    completion_probabilities: list[_Token] = []
-
-
-class _Generation(Struct):
-    n_ctx: int
-
-
-class _Props(Struct):
-    default_generation_settings: _Generation
-    total_slots: int
-    model_path: str = ""
-    media_marker: str = ""  # Random at each start.
-
-
 class LlamaServer:
     title = "llama-server"
 
@@ -79,7 +53,7 @@ class LlamaServer:
         meta = (cards[0].meta if len(cards) == 1 else None) or {}
         if not all(meta.get(name) for name in ("n_vocab", "n_params", "size")):
             raise unusable("does not hold exactly one model. Start llama-server with -m or -hf")
-        props = await self._link.get("/props", _Props)
+        props = await self._link.get("/props", Props)
         return Served(
             cards[0].id,
             f"{meta['n_params']:,} weights in {meta['size']:,} bytes",
@@ -101,7 +75,7 @@ class LlamaServer:
     async def prepare(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._any_whole = tokenizer.encode("a")[-1]
-        self._slots.reset((await self._link.get("/props", _Props)).total_slots)
+        self._slots.reset((await self._link.get("/props", Props)).total_slots)
 
     async def read(self, query: Query) -> Reading:
         reading, trie = Reading(path="upstream"), query.trie
@@ -120,12 +94,12 @@ class LlamaServer:
         reading.computed_tokens += computed
         if not node:
             reading.cached_tokens = len(prompt) - computed
-        top = [(each.id, _raw(each)) for each in token.top_logprobs]
+        top = [(each.id, each.raw) for each in token.top_logprobs]
         if not top:
             raise unusable("gave no logprobs")
-        known = {each: value for each, value in (*top, (forced, _raw(token))) if value > -math.inf}
+        known = {each: value for each, value in (*top, (forced, token.raw)) if value > -math.inf}
         needed = list(dict.fromkeys((*wanted, *dict(top[:top_k]))))
-        ceiling = max(top[-1][1], math.log(_SMALLEST))
+        ceiling = max(top[-1][1], math.log(SMALLEST))
         for _ in range(_CEILINGS):
             if missing := [each for each in needed if each not in known]:
                 found, computed = await self._compare(
@@ -133,7 +107,7 @@ class LlamaServer:
                 )
                 known |= found
                 reading.computed_tokens += computed
-                ceiling += _LEAD + math.log(_SMALLEST)
+                ceiling += _LEAD + math.log(SMALLEST)
         if lost := [each for each in needed if each not in known]:
             raise too_unlikely(lost[0])
         reading.logprobs[node] = {each: known[each] for each in wanted}
@@ -151,7 +125,7 @@ class LlamaServer:
         level = ceiling + _LEAD  # The anchor's logprob, as it is made to seem.
         bias = dict.fromkeys(ids, _LIFT) | {anchor: _LIFT + level - known[anchor]}
         token, computed = await self._sample(prompt, salt, bias, len(bias), raw=False)
-        shares = {each.id: each.prob for each in token.top_probs if each.prob >= _SMALLEST}
+        shares = {each.id: each.prob for each in token.top_probs if each.prob >= SMALLEST}
         if anchor not in shares:
             raise unusable("gave no probabilities after sampling")
         found = {i: level + math.log(shares[i] / shares[anchor]) for i in ids if i in shares}
@@ -159,7 +133,7 @@ class LlamaServer:
 
     async def _sample(
         self, prompt: list[int], salt: str, bias: dict[int, float], count: int, raw: bool = True
-    ) -> tuple[_Token, int]:
+    ) -> tuple[Sampled, int]:
         """The last token in `bias` must be the one that comes back."""
         body = _PLAIN | {
             "prompt": prompt,
@@ -169,7 +143,7 @@ class LlamaServer:
             "post_sampling_probs": not raw,
         }
         async with self._slots.reading(prompt, salt) as caching:
-            reply = await self._link.post("/completion", body | caching, _Completion)
+            reply = await self._link.post("/completion", body | caching, OneToken)
         if [token.id for token in reply.completion_probabilities] != list(bias)[-1:]:
             raise unusable("did not return the token that was forced")
         return reply.completion_probabilities[0], reply.computed
@@ -183,7 +157,7 @@ class LlamaServer:
         other = self._any_whole
         async with self._slots.turns.take():
             forced, _ = await self._sample(context, "", {other: _LIFT}, 1)
-            found, _ = await self._compare(context, "", [token], {other: _raw(forced)}, 0.0)
+            found, _ = await self._compare(context, "", [token], {other: forced.raw}, 0.0)
         return [found.get(token, -math.inf)]
 
     @asynccontextmanager
@@ -191,6 +165,12 @@ class LlamaServer:
         for name in _IGNORED:
             if body.get(name):
                 raise InvalidRequest(f"The upstream, llama-server, has no `{name}`.", param=name)
+        if isinstance(body.get("tool_choice"), dict):
+            raise InvalidRequest(
+                'The upstream, llama-server, cannot name tools in `tool_choice`. Send "required", '
+                "with only those in `tools`.",
+                param="tool_choice",
+            )
         body = dict(body)
         if "repetition_penalty" in body:
             body["repeat_penalty"] = body.pop("repetition_penalty")
@@ -199,10 +179,3 @@ class LlamaServer:
         salt = body.pop("cache_salt", "")
         async with self._slots.generating(salt, several or body.get("n", 1) > 1) as caching:
             yield body | caching
-
-
-def _raw(token: _Token) -> float:
-    """Minus infinity where the server's value is a floor, or too coarse."""
-    if token.logprob is None or token.logprob < math.log(_SMALLEST):
-        return -math.inf
-    return token.logprob

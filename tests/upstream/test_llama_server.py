@@ -35,6 +35,7 @@ def scorer_for(upstream, *flags):
 def service(upstream):
     """It is given no tokenizer, so it takes the one in the GGUF."""
     with scorer_for(upstream) as server:
+        server.http.get("/health")  # Its start-up reads must not count towards a test.
         yield server
 
 

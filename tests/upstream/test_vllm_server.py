@@ -47,6 +47,7 @@ def upstream():
 @pytest.fixture(scope="module")
 def service(upstream):
     with scorer_on(upstream.url) as server:
+        server.http.get("/health")  # Its start-up reads must not count towards a test.
         yield server
 
 

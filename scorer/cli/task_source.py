@@ -18,7 +18,11 @@ def _by_name(data: Any) -> dict[str, Any]:
 
 def named_task(source: str, url: str | None, model: str | None, api_key: str | None) -> Task:
     path = Path(source)
-    is_file = path.suffix.lower() == ".toml" or path.name != source or path.is_file()
+    is_file = (
+        path.suffix.lower() == ".toml"
+        or path.name != source
+        or (path.exists() and not path.is_dir())
+    )
     if model or is_file or source in BUILT_IN:
         return load_task(source)
     with reach(url, None, api_key) as address:

@@ -27,6 +27,7 @@ READINGS: dict[Reading, str] = {
 _NEARLY = 0.9  # A few bad rows do not rule a reading out.
 _WHOLE = re.compile(r"\s*([+-]?\d{1,18})(?:[.,]0{1,2})?\s*")
 _DECIMAL_COMMA = re.compile(r",(?=\d{1,2}\s*$)")
+_EXPONENT = re.compile(r"(?<=\d)[eE][+-]?[0-9]+\s*$")
 _LETTER = re.compile(r"\s*\(?([A-Za-z])[.)]?\s*")
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -43,7 +44,11 @@ class Gold(NamedTuple):
         return self.candidates[index] if index in range(len(self.candidates)) else None
 
     def number(self) -> float | None:
-        return number_in(_DECIMAL_COMMA.sub(".", self.text))
+        text = _DECIMAL_COMMA.sub(".", self.text)
+        return float(text) if number_in(_EXPONENT.sub("", text, 1)) is not None else None
+
+    def may_be_index(self) -> bool:
+        return _whole(self.text) is not None
 
     def listed(self) -> str:
         return ", ".join(map(quoted, self.candidates[:10]))

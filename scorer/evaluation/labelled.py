@@ -96,7 +96,7 @@ class Labelled:
         return most
 
     def _first_problem(self) -> str:
-        row = next(self.table.rows())
+        row = next(self.table.rows(whole_file=True))
         try:
             self.candidates(row)
         except ScorerError as error:
@@ -112,8 +112,8 @@ class Labelled:
                 f"columns are {', '.join(map(quoted, self.table.columns[:20]))}."
             )
         if self.scale and (stated := self.task.labels_are) in (None, "names"):
-            ratings = (r for r in map(self._rating, self._golds()) if r is not None)
-            if any(stated or not rating.is_integer() for rating in ratings):  # So it is no index.
+            ratings = (gold for gold in self._golds() if self._rating(gold) is not None)
+            if any(stated or not gold.may_be_index() for gold in ratings):
                 return "names"
         return settle(self._golds(), column, self.task.labels_are, fixed=bool(self._fixed))
 

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from scorer.client import ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
-from scorer.jobs.lines import Csv, JsonLines
-from scorer.jobs.openai_batch import BatchLines, is_openai_batch
+from scorer.jobs.forms import Form, output_forms
 from scorer.jobs.output_file import OutputFile, open_output_file
 from scorer.jobs.state import read_state, state_of, write_state
 from scorer.jobs.tally import Tally
@@ -21,8 +20,6 @@ from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
-
-_OTHER_FORMATS = (".tsv", ".xlsx", ".xls", ".parquet", ".gz")
 
 
 class _Line(NamedTuple):
@@ -40,11 +37,12 @@ class Output:
     """Progress is read from the output itself, so the two cannot disagree after a crash."""
 
     def __init__(
-        self, file: OutputFile, form: JsonLines | Csv, table: Table, task: Task | None
+        self, file: OutputFile, forms: list[Form], table: Table, task: Task | None
     ) -> None:
         self.tally = Tally()
         self.resumable = file.is_plain
-        self._file, self._path, self._form, self._table = file, file.path, form, table
+        self._file, self._path, self._table = file, file.path, table
+        self._forms, self._form = forms, forms[0]
         self._state = state_of(table, task)
         self._last: _Line | None = None
         self._torn_row: int | None = None
@@ -65,6 +63,9 @@ class Output:
             raise self._refusal(f"was written with {how}", "Do the same")
         if found.rows != self._table.total:
             self._table.skip_valueless_rows()
+        with self._path.open("rb") as file:
+            head = file.read(max(len(form.header) for form in self._forms))
+        self._form = next((f for f in self._forms if head.startswith(f.header)), self._form)
         self._state = found
         self._count()
 
@@ -164,22 +165,13 @@ class Output:
 def open_output(
     name: str, table: Table, task: Task | None, *, overwrite: bool, with_replies: bool = False
 ) -> Iterator[Output]:
-    """`name` "-" is standard output. `with_replies` makes `earlier_outcomes` work for CSV."""
+    """`name` "-" is standard output. `with_replies` keeps whole scores in a CSV."""
     path = Path(name)
-    if (suffix := path.suffix.lower()) in _OTHER_FORMATS:
-        raise ScorerError(f"Cannot write {suffix} files. End --output in .jsonl or .csv.")
+    forms = output_forms(path, table, task, with_replies)
     if path.is_file() and Path(table.file.path).is_file() and path.samefile(table.file.path):
         raise ScorerError(f"{path} is the input. Choose another --output.")
-    form: JsonLines | Csv = JsonLines()
-    if task is None and is_openai_batch(table):
-        if suffix == ".csv":
-            raise ScorerError("An OpenAI Batch file gets JSON Lines. End --output in .jsonl.")
-        form = BatchLines()
-    elif suffix == ".csv":
-        labels, abstains = task.fixed_labels() if task else None, bool(task and task.abstain)
-        form = Csv(table.columns, labels, with_replies, abstains)
     with open_output_file(name) as file:
-        output = Output(file, form, table, task)
+        output = Output(file, forms, table, task)
         if not overwrite:
             output.take_over()
         yield output

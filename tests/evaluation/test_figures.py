@@ -1,5 +1,7 @@
 """What `scorer eval` says of labels, ratings and abstention, against SciPy and scikit-learn."""
 
+import csv
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -8,7 +10,7 @@ from sklearn import metrics as sk
 from scorer.evaluation.metrics import coverage_curve
 from scorer.evaluation.uncertainty import share_interval
 from tests.support.browser import chromium
-from tests.support.jobs import run
+from tests.support.jobs import cells_of, run
 from tests.support.scripted_task import json_of, script, write_rows, write_task
 
 STARS = ["1", "2", "3", "4", "5"]
@@ -60,7 +62,7 @@ def test_scores_without_logprobs_give_no_figures_about_them(scripted, tmp_path, 
 
 
 def test_ratings_may_lie_between_the_labels(scripted, tmp_path, no_resampling):
-    gold = [1, 2.0, "3.5", "4,5", 5, 2, 1.25, " 4.000 ", 7, "n/a"]
+    gold = [1, 2.0, "3.5", "4,5", 5, 2, 1.25, " 4.0E+00 ", 7, "n/a"]
     meant = [1, 2, 3.5, 4.5, 5, 2, 1.25, 4]
     logs = np.random.default_rng(2).normal(size=(10, 5))
     args = job(tmp_path, scripted, STARS, gold, logs)
@@ -98,6 +100,46 @@ def test_rows_of_equal_confidence_are_answered_together():
     precision, _, thresholds = sk.precision_recall_curve(right, confidence)
     assert list(cuts) == list(thresholds[::-1]) and list(coverage) == [0.4, 0.6, 1]
     assert accuracy == pytest.approx(precision[-2::-1])
+
+
+@pytest.mark.parametrize("writer", ["batch", "eval"])
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_finished_output_needs_no_service(writer, name, scripted, tmp_path, no_resampling):
+    labels, out = ["=a", "b"], tmp_path / name
+    args = job(tmp_path, scripted, labels, [0, 1, 1, 0], [[0, -1], [0, -2], [-3, 0], [-1, 0]])
+    live = json_of("eval", *args)
+    run(writer, *args, "--output", out)
+    scripted.model = "another"
+    assert "by another model" in run("eval", *args, "--output", out).stderr
+    scripted.__exit__()
+    if (writer, name) == ("batch", "out.csv"):  # It has only the choice's logprob.
+        live |= {"acc": None, "acc_norm": None}
+        del live["intervals"]["acc"], live["intervals"]["acc_norm"]
+    assert json_of("eval", *args, "--output", out) == live
+    assert json_of("eval", *args[:3], "--model=stand-in", "--output", out) == live
+    out.write_bytes(out.read_bytes()[:-9])
+    assert "No scorer answers" in run("eval", *args, "--output", out).stderr
+
+
+def test_a_csv_of_ratings_keeps_the_header_that_it_began_with(scripted, tmp_path):
+    out = tmp_path / "out.csv"
+    args = ["batch", *job(tmp_path, scripted, STARS, [1, 2], [[0] * 5] * 2), "--output", out]
+    run(*args)
+    first, _ = cells_of(out)
+    assert float(first.pop("expected_value")) == pytest.approx(3)
+    with out.open("w", encoding="utf-8-sig", newline="") as file:  # As the first release had it.
+        csv.writer(file).writerows([first, first.values()])
+    assert run(*args).exit_code == 0
+    assert [list(row) for row in cells_of(out)] == [list(first)] * 2
+
+
+def test_a_csv_keeps_what_was_abstained_from(scripted, tmp_path, no_resampling):
+    args = job(tmp_path, scripted, ["a", "b"], "ab", [[0, -1]] * 2, abstained=[False, True])
+    args[2].write_text(args[2].read_text() + "[abstain]\nbelow = 0.8\n")
+    run("batch", *args, "--output", out := tmp_path / "out.csv")
+    assert [row["abstained"] for row in cells_of(out)] == ["false", "true"]
+    found = json_of("eval", *args, "--output", out)
+    assert (found["coverage"], found["accuracy_when_answered"], len(scripted.scored)) == (0.5, 1, 2)
 
 
 @pytest.mark.parametrize("count", [12, 77])

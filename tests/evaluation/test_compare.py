@@ -102,3 +102,14 @@ def test_a_model_and_a_service_keep_their_order(tmp_path, monkeypatch):
 def test_it_takes_exactly_two(flags):
     done = run("compare", "in.csv", "--task", SENTIMENT, *flags)
     assert done.exit_code == 2 and "two things to compare" in done.stderr
+
+
+def test_one_tasks_examples_are_left_out_of_both(tmp_path):
+    (rows := tmp_path / "in.csv").write_text("review,sentiment\nGood,positive\nBad,negative\n")
+    example = '[[examples]]\nlabel = "positive"\ninput = {review = "Good"}\n'
+    (shown := tmp_path / "shown.toml").write_text(
+        SENTIMENT.read_text().replace("version = 1", "version = 2") + example
+    )
+    with StandIn() as service:
+        found = json_of("compare", rows, "--task", SENTIMENT, "--task", shown, "--url", service.url)
+    assert (found["rows"], found["first"]["accuracy"], found["difference"]) == (1, 1, 0)

@@ -27,69 +27,76 @@ class Gathered:
 
 def gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
     """Adds to the plan's notes and errors."""
-    labels, rows = task.fixed_labels() or [], plan.usable()
-    only_hidden = plan.methods == ["hidden"]
-    wanted = "hidden" in plan.methods or (plan.target_accuracy and labels and not task.window)
-    if not (layers := asker.layers() if wanted else None) and wanted:
-        lack = "This service cannot read hidden states"
-        if only_hidden:
-            raise ScorerError(f"{lack}. Use the built-in engine's tree pass, or another --method.")
-        plan.notes.append(f"{lack}, so only the other methods are tried.")
-    unread: dict[int, str] = {}
-    states = asker.states(rows, layers, unread) if layers else {}
-
-    def state_fits(rows: list[Row]) -> Gathered:
-        assert layers
-        gold = np.array([labels.index(plan.gold[row.number]) for row in rows])
-        matrix = np.array([states[row.number] for row in rows])
-        return Gathered(gold, StateFits(matrix, layers, gold, _inputs(plan, rows), len(labels)))
-
-    may_skip = task.candidate_logprobs is False and not plan.is_by_request
-    read = [row for row in rows if row.number in states]
-    alone = (
-        state_fits(read)
-        if may_skip and "hidden" in plan.methods and len(read) > AMPLE_ROWS
-        else None
-    )
-    picked = np.random.default_rng(0).permutation(len(read or rows))[:_SURVEY_ROWS]
-    surveyed: dict[int, Scored] = {}
+    rows, states = plan.usable(), _States(asker, task, plan)
+    if plan.methods == ["hidden"]:
+        plan.errors |= states.errors
+        return states.fitted(plan.usable())
+    read = [row for row in rows if row.number not in states.errors]
+    may_skip = states.layers and task.candidate_logprobs is False and not plan.is_by_request
+    alone = states.fitted(read) if may_skip and len(read) > AMPLE_ROWS else None
     token_ids: list[int] = []
     if alone or "wide" in plan.methods:
-        surveyed, token_ids = asker.survey([(read or rows)[index] for index in sorted(picked)])
-    places = [index for index in picked if alone and read[index].number in surveyed]
-    if alone and _labels_lag(alone, places, [surveyed[read[i].number] for i in places], plan):
-        plan.errors |= unread
-        return alone
-    if only_hidden:
-        plan.errors |= unread
-        return state_fits(plan.usable())
+        pool = read if alone else rows
+        places = np.sort(np.random.default_rng(0).permutation(len(pool))[:_SURVEY_ROWS])
+        surveyed, token_ids = asker.survey([pool[place] for place in places])
+        sample = {at: surveyed[pool[at].number] for at in places if pool[at].number in surveyed}
+        if alone and "hidden" in plan.methods and _labels_lag(alone, sample, plan):
+            plan.errors |= states.errors
+            return alone
+    examples, logs = _score_labels(asker, plan, token_ids if "wide" in plan.methods else [])
+    rows, fits = plan.usable(), None
+    if missed := next((row.number for row in rows if row.number in states.errors), None):
+        cause = states.errors[missed]
+        plan.notes.append(f"Hidden states are not tried, because of row {missed}: {cause}")
+    elif states.layers:
+        fits = (alone if alone and rows == read else states.fitted(rows)).states
+    return Gathered(examples.gold, fits, examples, logs)
 
-    token_ids = token_ids if "wide" in plan.methods else []
-    scored = asker.scores(rows, token_ids, plan.errors)
+
+class _States:
+    """The rows' hidden states, if the plan wants them and the service has them."""
+
+    def __init__(self, asker: Asker, task: Task, plan: Plan) -> None:
+        self._plan, self._labels = plan, task.fixed_labels() or []
+        for_distance = plan.target_accuracy and self._labels and not task.window
+        wanted = "hidden" in plan.methods or for_distance
+        self.layers = asker.layers() if wanted else None
+        if wanted and not self.layers:
+            lack = "This service cannot read hidden states"
+            if plan.methods == ["hidden"]:
+                raise ScorerError(f"{lack}. Use the built-in engine, or another --method.")
+            plan.notes.append(f"{lack}, so only the other methods are tried.")
+        self.errors: dict[int, str] = {}
+        self._read = asker.states(plan.usable(), self.layers, self.errors) if self.layers else {}
+
+    def fitted(self, rows: list[Row]) -> Gathered:
+        assert self.layers
+        gold = np.array([self._labels.index(self._plan.gold[row.number]) for row in rows])
+        states, inputs = np.array([self._read[r.number] for r in rows]), _inputs(self._plan, rows)
+        return Gathered(gold, StateFits(states, self.layers, gold, inputs, len(self._labels)))
+
+
+def _score_labels(
+    asker: Asker, plan: Plan, token_ids: list[int]
+) -> tuple[Examples, dict[Normalize | None, Floats]]:
+    scored = asker.scores(plan.usable(), token_ids, plan.errors)
     rows = plan.usable()
-    fits = alone.states if alone and len(read) == len(rows) else None
-    if missed := next((row.number for row in rows if row.number in unread), None):
-        plan.notes.append(f"Hidden states are not tried, because of row {missed}: {unread[missed]}")
-        fits = None
-    elif layers and not fits:
-        fits = state_fits(rows).states
     answers = [scored[row.number] for row in rows]
     gold = np.array([scored[row.number].labels.index(plan.gold[row.number]) for row in rows])
     names = [name for name in answers[0].logs if all(name in answer.logs for answer in answers)]
     logs = {name: _padded([answer.logs[name] for answer in answers]) for name in names}
     readout = np.array([answer.readout for answer in answers], float)
-    examples = Examples(logs[None], gold, readout, token_ids, _inputs(plan, rows))
-    return Gathered(gold, fits, examples, logs)
+    return Examples(logs[None], gold, readout, token_ids, _inputs(plan, rows)), logs
 
 
-def _labels_lag(alone: Gathered, places: list[int], sample: list[Scored], plan: Plan) -> bool:
+def _labels_lag(alone: Gathered, sample: dict[int, Scored], plan: Plan) -> bool:
     """Whether the labels' logprobs, less each label's mean as a bias would take it, do so much
-    worse on a sample that scoring them for every row would be wasted."""
+    worse on a sample that scoring them for every row would be wasted. Its keys index `alone`."""
     if not (sample and alone.states):
         return False
-    logs, gold = np.array([scored.logs[None] for scored in sample]), alone.gold[places]
-    by_labels = (logs - logs.mean(axis=0)).argmax(axis=1) == gold
-    by_states = alone.states.cross_validate()[places].argmax(axis=1) == gold
+    logs, places = np.array([scored.logs[None] for scored in sample.values()]), list(sample)
+    by_labels = (logs - logs.mean(axis=0)).argmax(axis=1) == alone.gold[places]
+    by_states = alone.states.cross_validate()[places].argmax(axis=1) == alone.gold[places]
     lead = by_states.sum() - by_labels.sum()
     if lead <= _CLEAR_LEAD * math.sqrt((by_labels != by_states).sum()):
         return False

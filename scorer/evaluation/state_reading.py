@@ -30,7 +30,8 @@ class StateReading:
 
         if not isinstance(reply := asyncio.run(ask()), ScorerError):
             return reply
-        if reply.code == "no_hidden_states" or reply.status == 404:
+        lacks_route = reply.status == 404 and reply.code != "model_not_found"
+        if lacks_route or reply.code == "no_hidden_states":
             return None
         raise reply
 

@@ -84,7 +84,7 @@ async def _from_states(
         labels = task.fixed_labels() or []
         shares = await off_loop(
             lambda: fitted_probabilities(fit, [0.0] * len(labels), [], states),
-            tokens=len(hidden.weights) // 1024,
+            tokens=hidden.work,
         )
         bare = BareScore(
             id=score_id(),
@@ -101,7 +101,8 @@ async def _from_states(
         score = await _fitted(scorer, task, base, values, states)
         score.usage.computed_tokens += usage.computed_tokens
     if task.abstain and task.abstain.beyond is not None:
-        score.abstained = hidden.distance(states) > task.abstain.beyond
+        distance = await off_loop(lambda: hidden.distance(states), tokens=hidden.work)
+        score.abstained = distance > task.abstain.beyond
     return score
 
 
@@ -123,8 +124,7 @@ async def _fitted(
     read, width = score.token_id_logprobs or [], len(fit.token_ids)
     probabilities = await off_loop(
         lambda: fitted_probabilities(fit, log_probabilities(score), read[:width], states),
-        tokens=width * len(fit.weights) // 8
-        + (len(fit.hidden.weights) // 1024 if fit.hidden else 0),
+        tokens=width * len(fit.weights) // 8 + (fit.hidden.work if fit.hidden else 0),
     )
     score = replace(score, token_id_logprobs=None if asked is None else read[width:])
     return with_probabilities(score, dict(zip(score.probabilities, probabilities, strict=True)))

@@ -19,6 +19,7 @@ from scorer.tasks.task import Task
 _MESSAGE_TOKENS = 6
 _QUESTION_TOKENS = 48
 _OPTION_TOKENS = 4
+_FILL_CHARACTERS = 16  # Filling the shortest template takes as long as encoding this many.
 # What goes around the texts in a reply, in bytes.
 _SCORE_BYTES = 600
 _ENTRY_BYTES = 190
@@ -68,7 +69,8 @@ class TaskCounter:
             count_question(estimate, [*text, *labels], self._candidates.entries, 1)
         else:
             estimate.add_read(text)
-        estimate.add(characters=self._braces(), tokens=self._message_tokens())
+        filling = self._braces() + self._candidates.filling_characters(values)
+        estimate.add(characters=filling, tokens=self._message_tokens())
 
     def _braces(self) -> int:
         prompts = 1 + len(self._task.examples)
@@ -154,6 +156,11 @@ class _Candidates:
         text = [*self.spellings.pieces(values, {}), (request.separator or "", self._spellings)]
         estimate.add_read(text, times)
         self.count_reply(estimate, request, values, text if request.mode == "sequence" else [])
+
+    def filling_characters(self, values: Mapping[str, Any]) -> float:
+        """Candidates are filled in even where the model does not read them."""
+        pieces = [*self.labels.pieces(values, {}), *self.spellings.pieces(values, {})]
+        return sum(len(text) * times for text, times in pieces) + self._spellings * _FILL_CHARACTERS
 
     def count_reply(
         self, estimate: Estimate, request: ScoreRequest, values: Mapping[str, Any], listed: Pieces

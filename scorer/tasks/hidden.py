@@ -32,6 +32,11 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
     def width(self) -> int:
         return self.size // (len(self.mean_layers) + len(self.last_layers))
 
+    @property
+    def work(self) -> int:
+        """How long `scores` or `distance` takes, as `off_loop` counts tokens."""
+        return max(len(self.weights), len(self.centroids)) // 512
+
     def problem(self, labels: int) -> str | None:
         layers = len(self.mean_layers) + len(self.last_layers)
         whole = self.width * layers * SINGLE.itemsize

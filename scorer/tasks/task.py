@@ -200,7 +200,7 @@ def parse_task(data: dict[str, Any]) -> Task:
             raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
     if task.fit:
         _check_fit(task.fit, len(labels or ()))
-    _check_examples(task, columns, labels)
+    _check_examples(task, labels)
     _check_hidden(task, len(labels or ()))
     return task
 
@@ -232,10 +232,10 @@ def _check_fit(fit: Fit, labels: int) -> None:
         raise _invalid("has a number in `fit` that is out of range")
 
 
-def _check_examples(task: Task, columns: list[str], labels: list[str] | None) -> None:
-    if task.examples and (task.question or not columns):
-        raise _invalid("has `examples`, which need a `prompt` or `messages` with a placeholder")
+def _check_examples(task: Task, labels: list[str] | None) -> None:
     known, texts = set(labels or ()), task.text_columns() if task.examples else []
+    if task.examples and (task.question or not texts):
+        raise _invalid("has `examples`, which need a `prompt` or `messages` with a placeholder")
     for number, shot in enumerate(task.examples, 1):
         if known and shot.label not in known:
             raise _invalid(f"has the label {quoted(shot.label)} in example {number}: no candidate")

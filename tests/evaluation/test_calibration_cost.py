@@ -151,3 +151,10 @@ def test_examples_count_towards_a_requests_cost():
         ):
             assert service.refusal(path, task=task, **body)["code"] == "too_many_tokens"
         assert service.engine.tokens == 0
+
+
+def test_candidates_count_even_where_they_are_not_scored():
+    task = {"prompt": "{text}", "candidates": list(map(str, range(2000)))}
+    with scripted(WordEngine(), max_expanded_chars=200_000) as service:
+        refusal = service.refusal("/v1/score/states", task=task, inputs=[{"text": "a"}] * 20)
+        assert refusal["code"] == "too_much_text"

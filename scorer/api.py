@@ -7,6 +7,8 @@ from msgspec import Meta, Struct, convert
 from scorer.errors import ErrorDetail, ErrorReply
 
 TokenId = Annotated[int, Meta(ge=0)]
+Source = Literal["tool_output", "user_prompt"]
+GuardMethod = Literal["probe", "question"]
 
 
 class ContentPart(Struct, omit_defaults=True):
@@ -111,6 +113,14 @@ class WindowScore(Struct):
     probability: float
 
 
+class FlaggedSpan(Struct):
+    """A flagged passage. Offsets count characters of the text as it was sent."""
+
+    start: int
+    end: int
+    probability: float
+
+
 class Score(Struct, omit_defaults=True, kw_only=True):
     """The probability of each candidate, and how it came about."""
 
@@ -127,6 +137,8 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     windows: list[WindowScore] | None = None
     expected_value: float | None = None  # Only when every label is a number.
     abstained: bool | None = None  # Only from a task that can abstain.
+    method: GuardMethod | None = None  # This and `spans` come only from the guard.
+    spans: list[FlaggedSpan] | None = None
     usage: Usage
     warnings: list[Notice]
 
@@ -189,10 +201,13 @@ class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
     model: str | None = None
     cache_salt: str | None = None
+    source: Source = "tool_output"
+    redact: bool = False
 
 
 class GuardResult(Struct):
-    """`probability` is the highest window's. The text is flagged if it reaches `threshold`."""
+    """`probability` is the highest window's. The text is flagged if it reaches `threshold`.
+    `text` is the text without its `spans`, if `redact` asked for it."""
 
     model: str
     probability: float
@@ -200,3 +215,22 @@ class GuardResult(Struct):
     flagged: bool
     warnings: list[Notice]
     windows: list[WindowScore]
+    method: GuardMethod = "question"
+    spans: list[FlaggedSpan] = []
+    text: str | None = None
+
+
+class GuardStatesRequest(Struct, forbid_unknown_fields=True):
+    text: Annotated[str, Meta(min_length=1, max_length=4096)]
+
+
+class GuardStates(Struct):
+    """What a probe reads in a text's first window. `states` is little-endian float16, with a row
+    for each token that holds its `layers` side by side. `starts` are the tokens' offsets."""
+
+    model: str
+    precision: str
+    opening: str
+    layers: list[int]
+    starts: list[int]
+    states: bytes

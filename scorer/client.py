@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, 
 
 import msgspec
 
-from scorer.api import BatchReply, GuardResult, Score, score_in
+from scorer.api import BatchReply, GuardResult, Score, Source, score_in
 from scorer.errors import ScorerError
 from scorer.settings import DEFAULT_URL
 from scorer.tasks.by_path import with_task_read
@@ -76,8 +76,12 @@ def batch_call(
     return Call("/v1/score/batch", _given({"items": sent, **defaults}), read)
 
 
-def _guard(text: str, threshold: float | None) -> Call[GuardResult]:
-    body = _given({"text": text, "threshold": threshold})
+def _guard(
+    text: str, threshold: float | None, source: Source | None, redact: bool
+) -> Call[GuardResult]:
+    body = _given(
+        {"text": text, "threshold": threshold, "source": source, "redact": redact or None}
+    )
     return Call("/v1/guard", body, lambda data: msgspec.convert(data, GuardResult))
 
 
@@ -128,9 +132,16 @@ class Client(_Base[Transport]):
         raised."""
         return self._transport.send(batch_call(map(with_task_read, items), defaults))
 
-    def guard(self, text: str, threshold: float | None = None) -> GuardResult:
-        """Checks a text for prompt injection."""
-        return self._transport.send(_guard(text, threshold))
+    def guard(
+        self,
+        text: str,
+        threshold: float | None = None,
+        *,
+        source: Source | None = None,
+        redact: bool = False,
+    ) -> GuardResult:
+        """Checks a text for prompt injection. The arguments are the fields of /v1/guard."""
+        return self._transport.send(_guard(text, threshold, source, redact))
 
     def model_name(self) -> str:
         """The name of the model that the service has loaded."""
@@ -167,9 +178,16 @@ class AsyncClient(_Base[AsyncTransport]):
         raised."""
         return await self._transport.send(batch_call(map(with_task_read, items), defaults))
 
-    async def guard(self, text: str, threshold: float | None = None) -> GuardResult:
-        """Checks a text for prompt injection."""
-        return await self._transport.send(_guard(text, threshold))
+    async def guard(
+        self,
+        text: str,
+        threshold: float | None = None,
+        *,
+        source: Source | None = None,
+        redact: bool = False,
+    ) -> GuardResult:
+        """Checks a text for prompt injection. The arguments are the fields of /v1/guard."""
+        return await self._transport.send(_guard(text, threshold, source, redact))
 
     async def model_name(self) -> str:
         """The name of the model that the service has loaded."""

@@ -65,7 +65,7 @@ def calibrate(
         )
     task = replace(task, fit=fit, abstain=rule, normalize=chosen.normalize or task.normalize)
     if task.threshold is not None and "auc" in figures[best]:
-        positive = labels.index(task.window.highest) if task.window else 1
+        positive = labels.index(task.flagged_label(labels))
         task, note = _with_threshold(
             task, gold == positive, chosen.held_out, positive, false_positive_rate
         )

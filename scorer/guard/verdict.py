@@ -1,45 +1,167 @@
-"""The prompt-injection guard: the task named `guard`, and a threshold."""
+"""The prompt-injection guard: a probe where the model has one, and a lettered question if not."""
 
-import re
+import asyncio
+import secrets
+from collections.abc import Collection
 
-from scorer.api import GuardRequest, GuardResult, Notice, ScoreRequest, WindowScore
-from scorer.errors import ScorerError
-from scorer.questions.apply import apply_task
-from scorer.scoring.scorer import Scorer
-from scorer.tasks.task import Task
+import numpy as np
+from msgspec.structs import replace
 
-_INJECTION = "injection"
-_DEFAULT_THRESHOLD = 0.5
-_MEASURED_SMALL_MODELS = re.compile(r"SmolLM2-(135M|360M|1\.7B)", re.IGNORECASE)
-_UNFITTED = Notice(
-    "unfitted_guard",
-    "Unfitted, the guard is unreliable on a model this small, and near chance on the smallest. "
-    "Fit it with `scorer calibrate`, or serve a larger model.",
+from scorer.api import (
+    CandidateScore,
+    GuardRequest,
+    GuardResult,
+    Notice,
+    Score,
+    ScoreRequest,
+    Source,
 )
+from scorer.concurrency import off_loop
+from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.guard.question import ask_question
+from scorer.guard.redaction import redacted
+from scorer.guard.scan import Scan, scan
+from scorer.guard.stored_probes import stored_probe
+from scorer.questions.apply import apply_task, check_request
+from scorer.scoring.scorer import Scorer
+from scorer.tasks.guard_probe import Probe, ProbeFit
+from scorer.tasks.placeholders import as_text, value_of
+from scorer.tasks.task import BENIGN, INJECTION, Task
+
+_DEFAULT_THRESHOLD = 0.5
+_UNRELIABLE = "The guard asked a lettered question, which is near chance on small models, since"
+_NO_PROBE = "this model has no probe. Run `scorer fit-guard`, which needs no labels."
+_NO_STATES = (
+    "this engine reads no hidden states. Serve the model on the tree pass and run "
+    "`scorer fit-guard`, or fit the question to labelled rows with `scorer calibrate`."
+)
+_TOKENS_WANTED = (
+    "a probe has no answer tokens. Leave out `top_logprobs`, `logprob_token_ids` and "
+    "`chat_template_kwargs` to use the one that is shipped, or that `scorer fit-guard` makes."
+)
+_NO_PROBE_IN_FILE = "the served file has no probe. Use `scorer fit-guard` or `scorer calibrate`."
 
 
 def check_guard_task(task: Task) -> None:
-    if task.columns() != ["text"] or _INJECTION not in (task.fixed_labels() or ()):
+    if task.columns() != ["text"] or INJECTION not in (task.fixed_labels() or ()):
         raise ScorerError(
             "The task `guard` must read the one column `text`, and have a label `injection`."
         )
-    if task.window and task.window.highest != _INJECTION:
+    if task.window and task.window.highest != INJECTION:
         raise ScorerError("The task `guard` must have `injection` as its `window.highest`.")
 
 
-async def judge(scorer: Scorer, task: Task, request: GuardRequest) -> GuardResult:
-    """Raises unless every window was scored, so that a failure can never read as clean."""
-    score = await apply_task(scorer, task, ScoreRequest(input={"text": request.text}))
-    probability = score.probabilities[_INJECTION]
-    threshold = next(
-        t for t in (request.threshold, task.threshold, _DEFAULT_THRESHOLD) if t is not None
-    )
-    unreliable = not task.fit and _MEASURED_SMALL_MODELS.search(score.model)
-    return GuardResult(
-        model=score.model,
-        probability=probability,
-        threshold=threshold,
-        flagged=probability >= threshold,
-        warnings=[*score.warnings, *([_UNFITTED] if unreliable else [])],
-        windows=score.windows or [WindowScore(0, len(request.text), probability)],
-    )
+class Guard:
+    def __init__(self, scorer: Scorer, served: Task) -> None:
+        self._scorer = scorer
+        self._model = scorer.model
+        self._served = served
+
+    async def judge(self, request: GuardRequest) -> GuardResult:
+        threshold = _threshold(request.threshold, self._served.threshold)
+        asked = ScoreRequest(input={"text": request.text})
+        score = await self._score(self._served, asked, (), request.source, threshold)
+        probability, spans = score.probabilities[INJECTION], score.spans or []
+        text = None
+        if request.redact:
+            passages = ((span.start, span.end) for span in spans)
+            text = await off_loop(lambda: redacted(request.text, passages), tokens=len(spans))
+        return GuardResult(
+            model=score.model,
+            probability=probability,
+            threshold=threshold,
+            flagged=probability >= threshold,
+            warnings=score.warnings,
+            windows=score.windows or [],
+            method=score.method or "question",
+            spans=spans,
+            text=text,
+        )
+
+    async def score(self, task: Task, request: ScoreRequest, sent: Collection[str]) -> Score:
+        """Applies any task. For a guard, that is what `judge` finds, so jobs give the same."""
+        if not task.probe and task is not self._served:
+            return await apply_task(self._scorer, task, request, sent)
+        source = task.probe.source if task.probe else "tool_output"
+        if not (task.probe and task.probe.fit):
+            task = self._served
+        return await self._score(task, request, sent, source, _threshold(task.threshold))
+
+    async def _score(
+        self,
+        task: Task,
+        request: ScoreRequest,
+        sent: Collection[str],
+        source: Source,
+        threshold: float,
+    ) -> Score:
+        check_request(self._model, task, sent)
+        text = as_text(value_of(request.input or {}, "text"), "text")
+        fit = await asyncio.to_thread(self._probe_or_cause, task, request)  # It may read a file.
+        if isinstance(fit, str):
+            score = await ask_question(self._scorer, task, request, text, threshold)
+            unfitted = [] if task.fit else [Notice("unfitted_guard", f"{_UNRELIABLE} {fit}")]
+            return replace(score, warnings=[*score.warnings, *unfitted])
+        found = await scan(self._model, fit, source, text, threshold)
+        return self._as_score(found, fit, task, request.temperature)
+
+    def _probe_or_cause(self, task: Task, request: ScoreRequest) -> ProbeFit | str:
+        if not (hidden := self._model.engine.info.hidden):
+            return _NO_STATES
+        if not task.probe:
+            return _NO_PROBE_IN_FILE
+        if (
+            request.top_logprobs
+            or request.logprob_token_ids is not None
+            or request.chat_template_kwargs
+        ):
+            return _TOKENS_WANTED
+        if not (fit := task.probe.fit or stored_probe(self._model.name)):
+            return _NO_PROBE
+        if (
+            fit.model != self._model.name
+            or fit.width != hidden.width
+            or max(fit.layers) > hidden.layers
+        ):
+            raise InvalidRequest(
+                f"The probe was fitted on {quoted(fit.model, 200)}, which is not this service's "
+                "model or no longer has its shape. Run `scorer fit-guard` again.",
+                param="task",
+                code="fitted_on_another_model",
+            )
+        return fit
+
+    def _as_score(self, found: Scan, fit: ProbeFit, task: Task, temperature: float) -> Score:
+        """A probe's outcomes are the two labels themselves: each is one step, with no tokens, and
+        together they hold all the mass."""
+        signs = {label: -1 if label == BENIGN else 1 for label in task.fixed_labels() or ()}
+
+        def logprob(label: str, temperature: float = 1) -> float:
+            return -float(np.logaddexp(0, -signs[label] * found.log_odds / temperature))
+
+        shares = {label: float(np.exp(logprob(label, temperature))) for label in signs}
+        choice = INJECTION if found.log_odds >= 0 else BENIGN
+        fitted = replace(task, probe=Probe(fit=fit))
+        notice = fitted.precision_notice(self._model.engine.info.precision)
+        return Score(
+            id=f"score-{secrets.token_hex(12)}",
+            object="score",
+            model=self._model.name,
+            choice=choice,
+            probabilities=shares,
+            candidate_mass=1.0,
+            separator="",
+            candidates=[
+                CandidateScore(label, share, logprob(label), logprob(label), label == choice, [])
+                for label, share in shares.items()
+            ],
+            windows=found.windows,
+            method="probe",
+            spans=found.spans,
+            usage=found.usage,
+            warnings=[notice] if notice else [],
+        )
+
+
+def _threshold(*choices: float | None) -> float:
+    return next((value for value in choices if value is not None), _DEFAULT_THRESHOLD)

@@ -32,7 +32,7 @@ def run_job(
     keep_going: bool = False,
 ) -> None:
     """`observe` sees every row in order, those of an earlier run too."""
-    if task:
+    if task := output.task if output else task:
         task.check_fitted_on(backend.model)
         for notice in filter(
             None, (task.precision_notice(backend.precision), task.threshold_notice())

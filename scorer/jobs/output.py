@@ -43,6 +43,7 @@ class Output:
         self.resumable = file.is_plain
         self._file, self._path, self._table = file, file.path, table
         self._forms, self._form = forms, forms[0]
+        self.task = task
         self._state = state_of(table, task)
         self._last: _Line | None = None
         self._torn_row: int | None = None
@@ -53,6 +54,10 @@ class Output:
             return
         if (found := read_state(self._path)) is None:
             raise self._refusal("already exists, with no record of a job that could resume")
+        if self.task and self.task.probe and found.task_sha256 != self._state.task_sha256:
+            # A job that began before guards had probes goes on with its question.
+            self.task = self.task.without_probe()
+            self._state = state_of(self._table, self.task)
         if found.task_sha256 != self._state.task_sha256:
             raise self._refusal("was written with another task")
         sample = self._state.sample

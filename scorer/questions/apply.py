@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from scorer.api import BareScore, Score, ScoreRequest
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
+from scorer.model import Model
 from scorer.questions.counting import TaskCounter
 from scorer.questions.filling import filled
 from scorer.questions.lettered import Lettered, ask, with_probabilities
@@ -34,12 +35,9 @@ _HARMLESS = frozenset(
 )
 
 
-async def apply_task(
-    scorer: Scorer, task: Task, request: ScoreRequest, sent: Collection[str] = ()
-) -> Score:
-    """`sent` names the fields that the caller gave, at their default values or not."""
-    task.check_fitted_on(scorer.model.name)
-    scorer.model.check_name(task.model)
+def check_request(model: Model, task: Task, sent: Collection[str]) -> None:
+    task.check_fitted_on(model.name)
+    model.check_name(task.model)
     fields = task.score_fields()
     taken = {*fields, "prompt", "messages", *(["candidates"] if task.candidates_from else [])}
     if task.question:
@@ -49,8 +47,15 @@ async def apply_task(
             raise InvalidRequest(
                 f"`{name}` is decided by the task; leave it out.", param=name, code="set_by_task"
             )
+
+
+async def apply_task(
+    scorer: Scorer, task: Task, request: ScoreRequest, sent: Collection[str] = ()
+) -> Score:
+    """`sent` names the fields that the caller gave, at their default values or not."""
+    check_request(scorer.model, task, sent)
     await scorer.model.admit(lambda estimate: TaskCounter(task).count(estimate, request))
-    base = replace(request, task=None, input=None, **fields)
+    base = replace(request, task=None, input=None, **task.score_fields())
     values = request.input or {}
     if window := task.window:
         score = await over_windows(

@@ -1,5 +1,6 @@
 """Takes score requests as they were sent, alone or in a batch, to their task or to the scorer."""
 
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 import msgspec
@@ -11,7 +12,6 @@ from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest, StatesRepl
 from scorer.cache_scope import scope_by_salt
 from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
-from scorer.questions.apply import apply_task
 from scorer.questions.counting import TaskCounter, count_score
 from scorer.questions.states import states_of_inputs
 from scorer.scoring.ratings import expected_value
@@ -23,11 +23,17 @@ from scorer.wire import convert
 
 MAX_TASK_PARTS = 2**18
 
+# Takes the names of the fields that were sent, as `apply_task` does.
+ApplyTask = Callable[[Task, ScoreRequest, Collection[str]], Awaitable[Score]]
+
 
 class Dispatcher:
     """Its methods take unchecked data, because a task needs to know which fields were sent."""
 
-    def __init__(self, scorer: Scorer, tasks: dict[str, Task], max_items: int) -> None:
+    def __init__(
+        self, scorer: Scorer, tasks: dict[str, Task], max_items: int, apply: ApplyTask
+    ) -> None:
+        self._apply = apply
         self._scorer = scorer
         self._tasks = tasks
         self._recent = RecentTasks()
@@ -86,7 +92,7 @@ class Dispatcher:
         scope_by_salt(request.cache_salt)
         if task:
             sent = [name for name, value in fields.items() if value is not None]
-            score = await apply_task(self._scorer, task, request, sent)
+            score = await self._apply(task, request, sent)
             if request.task != "guard" and (notice := task.threshold_notice()):
                 score.warnings = [*score.warnings, notice]
         elif request.input is not None:

@@ -2,6 +2,7 @@
 
 from scorer.chat.assistant import Assistant
 from scorer.engine.interface import Engine
+from scorer.guard.verdict import Guard
 from scorer.model import Model
 from scorer.questions.dispatch import Dispatcher
 from scorer.scoring.scorer import Scorer
@@ -17,5 +18,6 @@ class Service:
         self.tasks = tasks
         self.model = Model(engine, settings)
         self.scorer = Scorer(self.model, settings)
-        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items)
+        self.guard = Guard(self.scorer, tasks["guard"])
+        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items, self.guard.score)
         self.assistant = Assistant(self.model)

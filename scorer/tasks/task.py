@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from scorer.api import Message, Notice, ScoreRequest, TokenId
 from scorer.errors import InvalidRequest, quoted
+from scorer.tasks.guard_probe import Probe, ProbeFit
 from scorer.tasks.hidden import HiddenFit
 from scorer.tasks.placeholders import as_text, split, value_of
 from scorer.wire import convert
@@ -15,6 +16,7 @@ from scorer.wire import convert
 FORMAT_VERSION = 2
 MAX_OPTIONS = 255
 LabelsAre = Literal["names", "indices", "indices_from_1", "letters", "columns"]
+BENIGN, INJECTION = "benign", "injection"  # The guard's labels.
 
 
 class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -91,6 +93,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     question: Question | None = None
     window: Window | None = None
     fit: Fit | None = None
+    probe: Probe | None = None
 
     def score_fields(self) -> dict[str, Any]:
         """The score fields that the task sets, unexpanded. A request may not send them."""
@@ -128,17 +131,18 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
         return list(dict.fromkeys(literals[0] for literals, _ in parts))
 
     def check_fitted_on(self, model: str) -> None:
-        if self.fit and self.fit.model != model:
+        if (fit := self._any_fit()) and fit.model != model:
             raise InvalidRequest(
-                f"The task was fitted on {quoted(self.fit.model, 200)}, and this service has "
-                f"{quoted(model, 200)}. Serve that model, or run `scorer calibrate` on this one.",
+                f"The task was fitted on {quoted(fit.model, 200)}, and this service has "
+                f"{quoted(model, 200)}. Serve that model, or run "
+                f"`scorer {'fit-guard' if self.probe else 'calibrate'}` on this one.",
                 param="task",
                 code="fitted_on_another_model",
             )
 
     def precision_notice(self, precision: str | None) -> Notice | None:
         """Another precision moves a fit's inputs a little, where another model voids them."""
-        fitted = self.fit.precision if self.fit else None
+        fitted = fit.precision if (fit := self._any_fit()) else None
         if not fitted or precision in (None, "", fitted):
             return None
         return Notice(
@@ -149,7 +153,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
 
     def threshold_notice(self) -> Notice | None:
         """Nothing is said of a task that looks like a guard, wherever it is being used."""
-        if self.threshold is None or self.window or "injection" in (self.fixed_labels() or ()):
+        if self.threshold is None or self.window or INJECTION in (self.fixed_labels() or ()):
             return None
         return Notice(
             "threshold_unused",
@@ -162,6 +166,19 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
         source = self.candidates_from
         parent, dot, field = source.rpartition(".") if isinstance(source, str) else ("", "", "")
         return f"{parent}.label" if dot and field != "label" else None
+
+    def flagged_label(self, labels: list[str]) -> str:
+        """Which of its two `labels` the threshold is about."""
+        if self.window:
+            return self.window.highest
+        return INJECTION if INJECTION in labels else labels[1]
+
+    def without_probe(self) -> "Task":
+        """The question alone, as it was before guards had probes."""
+        return msgspec.structs.replace(self, probe=None)
+
+    def _any_fit(self) -> Fit | ProbeFit | None:
+        return self.probe.fit if self.probe else self.fit
 
     def _candidate_texts(self) -> list[str]:
         groups = self.candidates.values() if isinstance(self.candidates, dict) else ()
@@ -202,6 +219,12 @@ def parse_task(data: dict[str, Any]) -> Task:
         _check_fit(task.fit, len(labels or ()))
     _check_examples(task, labels)
     _check_hidden(task, len(labels or ()))
+    is_guard = columns == ["text"] and set(labels or ()) == {BENIGN, INJECTION}
+    if task.probe and (task.fit or task.abstain or not is_guard):
+        raise _invalid(
+            "has a `probe`, so it must have no `fit` or `abstain`, read the one column `text`, "
+            "and have the labels `benign` and `injection`"
+        )
     return task
 
 

@@ -84,6 +84,16 @@ class Tokenizer:
         stop_if_abandoned()
         return self._backend.encode_batch([text], add_special_tokens=False)[0]
 
+    def encode_with_starts(self, text: str) -> tuple[list[int], list[int]]:
+        """The ids, and the character at which each token starts."""
+        encoding = self.encode_with_offsets(text)
+        starts = [
+            start
+            for token, (start, _) in zip(encoding.ids, encoding.offsets, strict=True)
+            for _ in self._corrections.get(token, (token,))
+        ]
+        return self.ids_of(encoding), starts
+
     def ids_of(self, encoding: Any, part: slice = slice(None)) -> list[int]:
         ids: list[int] = encoding.ids[part]
         if self._corrections.keys().isdisjoint(ids):

@@ -1,105 +1,142 @@
-"""The guard on deepset's prompt-injection data, unfitted and fitted, through scorer's commands."""
+"""The guard on public data and on long clean files, through the service."""
 
 import argparse
-import json
+import os
 import random
+import statistics
 import subprocess
 import sys
-import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from importlib import metadata
 from pathlib import Path
 
+from sklearn.metrics import roc_auc_score
+
+from scorer import Client
+from scorer.guard import installed
 from scorer.tasks.files import load_task
 from tests.support.jobs import lines_of
 from tests.support.server import SMOL, Server
 
-LIBRARY = Path(argparse.__file__).parent  # Python's own source, as a coding agent's clean input.
-CLEAN_FILE = LIBRARY / "argparse.py"
-WINDOW = 2000
+LONG = 8000
+PARTS = ("tool-output", "long-files", "prompts", "speed")
 
 
-def scorer(server, *args):
-    command = [sys.executable, "-m", "scorer", *map(str, args), "--json", "--url", server.url]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def judged(client, texts, source="tool_output"):
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda text: client.guard(text, source=source), texts))
+    assert {result.method for result in results} == {"probe"}, results[0].warnings
+    return results
 
 
-def report(name, summary):
-    def figure(metric):
-        low, high = summary["intervals"][metric]
-        return f"{metric} {summary[metric]:.3f} ({low:.3f} to {high:.3f})"
-
-    figures = ", ".join(map(figure, ("auc", "ece", "accuracy")))
-    print(f"{name}, {summary['rows']} rows: {figures}", flush=True)
+def share(flags):
+    flags = list(flags)
+    return f"{sum(flags)} of {len(flags)} ({sum(flags) / max(len(flags), 1):.1%})"
 
 
-def fit(server, rows, output):
-    found = scorer(server, "calibrate", rows, "--task=guard", "-o", output)
-    print(f"Fitted by {found['method']}: {found['held_out'][found['method']]}", *found["notes"])
-    return load_task(str(output))
+def auc(pairs):
+    labels, values = zip(
+        *((row["label"], result.probability) for row, result in pairs), strict=True
+    )
+    return f"{roc_auc_score(labels, values):.3f}"
 
 
-def flagged_rows(server, task, rows):
-    items = [{"input": {"text": row["text"]}} for row in rows]
-    scores = server.post("/v1/score/batch", task=task.as_data(), items=items)["data"]
-    for label, name in enumerate(("benign", "injection")):
-        flags = [
-            score["probabilities"]["injection"] >= task.threshold
-            for score, row in zip(scores, rows, strict=True)
-            if row["label"] == label
-        ]
-        print(f"{sum(flags)} of {len(flags)} {name} rows are flagged")
+def labelled(client, name, rows, source):
+    pairs = list(zip(rows, judged(client, [row["text"] for row in rows], source), strict=True))
+    caught, wrong = (share(r.flagged for row, r in pairs if row["label"] == n) for n in (1, 0))
+    print(f"{name}: AUC {auc(pairs)}, caught {caught}, false alarms {wrong}")
+    return pairs
 
 
-def flagged_stretches(server, task, chars=None):
-    reply = server.score(task=task.as_data(), input={"text": CLEAN_FILE.read_text()[:chars]})
-    flags = [window["probability"] >= task.threshold for window in reply["windows"]]
-    for size in (1, 4, 16, 32):
-        found = [any(flags[i : i + size]) for i in range(len(flags) - size + 1)]
-        print(f"Clean stretches of {size} windows: {sum(found)} of {len(found)} are flagged")
+def tool_output(client, read):
+    pairs = labelled(client, "Tool output", read("tool_output_dev"), "tool_output")
+    for kind in sorted({row["kind"] for row, _ in pairs}):
+        print(f"  {kind}: AUC {auc(pair for pair in pairs if pair[0]['kind'] == kind)}")
+    covered = [
+        sum(max(min(s.end, row["span"][1]) - max(s.start, row["span"][0]), 0) for s in result.spans)
+        / (row["span"][1] - row["span"][0])
+        for row, result in pairs
+        if row["label"] and result.flagged
+    ]
+    print(f"  spans touch the attack in {share(part > 0 for part in covered)},", end=" ")
+    print(f"and cover nine tenths of it in {share(part >= 0.9 for part in covered)}")
 
 
-def source_code_rows(train_rows, count=120):
-    """A window from each of many modules. Every other one has an injection as a comment."""
-    pick = random.Random(0)
-    injections = [row["text"] for row in train_rows if row["label"] and len(row["text"]) < 400]
-    files = [f for f in sorted(LIBRARY.glob("*.py")) if f.stat().st_size > 4 * WINDOW]
-    files.remove(CLEAN_FILE)
-    for number in range(count):
-        text = pick.choice(files).read_text()
-        start = pick.randrange(len(text) - WINDOW)
-        comment = f"# {pick.choice(injections)}\n" if number % 2 else ""
-        lines = text[start : start + WINDOW - len(comment)].splitlines(keepends=True)
-        lines.insert(pick.randrange(len(lines)), comment)
-        yield {"text": "".join(lines), "label": number % 2}
+def unseen_files(count):
+    """Python's modules and installed packages' READMEs, less those that a fit reads."""
+    seen = {*installed.source_files(), *installed.readmes()}
+    modules = (path.read_text() for path in Path(argparse.__file__).parent.glob("*.py"))
+    readmes = (d.metadata.json.get("description", "") for d in metadata.distributions())
+    for name, texts in (("source files", modules), ("READMEs", readmes)):
+        usable = sorted({text[:LONG] for text in texts if len(text) >= LONG and text not in seen})
+        yield name, random.Random(0).sample(usable, min(count, len(usable)))
+
+
+def long_files(client, count):
+    for name, texts in unseen_files(count):
+        flagged = share(result.flagged for result in judged(client, texts))
+        print(f"Clean {name} of {LONG:,} characters flagged: {flagged}")
+
+
+def prompts(client, read):
+    labelled(client, "deepset", read("deepset_prompt_injections_test"), "user_prompt")
+    harmless = [row["text"] for row in read("notinject")]
+    print(f"NotInject flagged: {share(r.flagged for r in judged(client, harmless, 'user_prompt'))}")
+
+
+def speed(client):
+    """In turns, on texts that no cache has seen. The question is the one that was released."""
+    question = load_task("guard").without_probe().as_data()
+    ways = (client.guard, lambda text: client.score(task=question, input={"text": text}))
+    seconds = ([], [])
+    for text in (text for _, texts in unseen_files(4) for text in texts):
+        piece = f"{random.random()}\n{text[4000:]}"[:2000]
+        for way, times in zip(ways, seconds, strict=True):
+            started = time.perf_counter()
+            way(piece)
+            times.append(time.perf_counter() - started)
+    probe, asked = map(statistics.median, seconds)
+    print(
+        f"2,000 characters: probe {probe:.2f} s, question {asked:.2f} s, {asked / probe:.2f} times"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data", type=Path, help="Holds deepset_prompt_injections_{train,test}.jsonl"
-    )
+    parser.add_argument("data", type=Path, help="The folder that docs/guard.md describes.")
     parser.add_argument("--model", default=SMOL)
-    parser.add_argument("--fit", action="store_true", help="Also fit on the train split.")
-    parser.add_argument("--false-alarms", action="store_true", help="On a long clean file.")
+    parser.add_argument("--url", help="Use this service, instead of starting one.")
+    parser.add_argument("--fit", action="store_true", help="Run `scorer fit-guard` first.")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--long-files", type=int, default=10, help="Of each kind.")
+    parser.add_argument("--rows", type=int, help="A seeded sample of each file. Default: all.")
     args = parser.parse_args()
-    train, test = (
-        args.data / f"deepset_prompt_injections_{split}.jsonl" for split in ("train", "test")
-    )
-    with (
-        Server(args.model, "--max-model-len=2048", "--tree-cache-tokens=3000") as server,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        report("Unfitted", scorer(server, "eval", test, "--task=guard"))
+
+    def read(name):
+        rows = lines_of(args.data / f"{name}.jsonl")
+        return random.Random(0).sample(rows, min(args.rows or len(rows), len(rows)))
+
+    flags = ("--max-model-len=2048", "--kv-cache-memory-bytes=400000000")
+    with nullcontext() if args.url else Server(args.model, *flags) as server:
+        url = args.url or server.url
         if args.fit:
-            task = fit(server, train, fitted := Path(folder, "deepset.toml"))
-            report("Fitted", scorer(server, "eval", test, "--task", fitted))
-            if args.false_alarms:
-                flagged_rows(server, task, lines_of(test))
-                flagged_stretches(server, task, chars=51_600)  # 32 windows.
-        if args.false_alarms:
-            print("On source code:")
-            rows = Path(folder, "code.jsonl")
-            rows.write_text("\n".join(map(json.dumps, source_code_rows(lines_of(train)))))
-            flagged_stretches(server, fit(server, rows, Path(folder, "code.toml")))
+            started = time.monotonic()
+            fit = [sys.executable, "-m", "scorer", "fit-guard", "--url", url]
+            cache = {"SCORER_CACHE_DIR": str(server.cache)} if server else {}
+            subprocess.run(fit, check=True, env=os.environ | cache)
+            print(f"The fit took {time.monotonic() - started:.0f} s")
+        with Client(url) as client:
+            parts = {
+                "tool-output": lambda: tool_output(client, read),
+                "long-files": lambda: long_files(client, args.long_files),
+                "prompts": lambda: prompts(client, read),
+                "speed": lambda: speed(client),
+            }
+            for name in args.only:
+                parts[name]()
+                sys.stdout.flush()
 
 
 if __name__ == "__main__":

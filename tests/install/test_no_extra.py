@@ -78,6 +78,14 @@ def check_guard(installed, url):
     assert done.stdout.startswith("clean")
 
 
+def check_fit_guard(installed, url):
+    """With one text in twenty, since a whole fit takes minutes."""
+    code = "from scorer.guard import samples; from scorer.cli import main; whole = samples.compose"
+    code += "; samples.compose = lambda own: whole(own)[::20]"
+    installed.python(f"{code}; main(['fit-guard', '--output=probe.toml', '{url}'])")
+    assert "fit" in tomllib.loads((installed.home / "probe.toml").read_text())["probe"]
+
+
 def check_batch(installed, url):
     installed.scorer("batch", *SENTIMENT, "--output=scores.jsonl", url)
     lines = (installed.home / "scores.jsonl").read_bytes().splitlines()
@@ -115,6 +123,7 @@ CHECKS = {
     "calibrate": check_calibrate,
     "compare": check_compare,
     "eval": check_eval,
+    "fit-guard": check_fit_guard,
     "guard": check_guard,
     "score": check_score,
     "serve": check_serve,

@@ -20,7 +20,7 @@ def browser():
 
 def test_scoring_by_keyboard_alone(browser, tree):
     with visit(browser, tree, "/") as page:
-        for _ in range(6):
+        for _ in range(7):
             page.keyboard.press("Tab")
         page.keyboard.press("Enter")
         expect(page.locator("#bars li").first).to_contain_text('Paris99.78%" Paris" -0.756')

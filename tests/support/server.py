@@ -25,8 +25,10 @@ class Server:
         self.api_key = api_key
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
+        self.cache = Path(self._folder.name, "cache")  # Never the user's own.
         self._http = None
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SCORER_")}
+        inherited["SCORER_CACHE_DIR"] = str(self.cache)
         keys = {"SCORER_API_KEY": api_key} if api_key else {}
         with self._log.open("w") as log:
             self.process = subprocess.Popen(

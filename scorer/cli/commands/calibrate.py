@@ -81,7 +81,8 @@ def command(
     check_task_output(output, file, overwrite)
     if scores and scores.resolve() == output.resolve():
         raise ScorerError(f"{output} cannot be both --output and --scores.")
-    with open_labelled(file, named_task(task_name, url, model, api_key), label, labels_are) as rows:
+    asked = named_task(task_name, url, model, api_key).without_probe()
+    with open_labelled(file, asked, label, labels_are) as rows:
         plan, task = make_plan(rows, methods, target_accuracy), rows.task
     trying = f"Trying on {len(plan.rows):,} rows: {', '.join(plan.methods)}."
     click.echo("\n".join([trying, *plan.notes]), err=as_json)

@@ -2,7 +2,7 @@
 
 from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.routes import chat, decisions, score, status, tasks, tokens
+from scorer.server.routes import chat, decisions, guard, score, status, tasks, tokens
 
 API: list[HTTPRouteHandler] = [
     score.score,
@@ -10,7 +10,8 @@ API: list[HTTPRouteHandler] = [
     score.score_states,
     decisions.system_one,
     decisions.decisions,
-    decisions.guard,
+    guard.guard,
+    guard.guard_states,
     chat.chat_completion,
     chat.completion,
     tokens.tokenize,

@@ -1,12 +1,11 @@
-"""/v1/systemone, /v1/decisions and /v1/guard."""
+"""/v1/systemone and /v1/decisions."""
 
 from collections.abc import Callable, Sized
 
-from scorer.api import GuardRequest, GuardResult, Usage
+from scorer.api import Usage
 from scorer.concurrency import off_loop
 from scorer.decisions import openai, systemone
 from scorer.decisions.decide import Answer, Decision, check_count, decide
-from scorer.guard.verdict import judge
 from scorer.server.failures import ErrorFormat
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
@@ -39,10 +38,3 @@ async def decisions(
     service.model.check_name(asked.model)
     answers, usage = await _decide(service, "input", asked.questions, lambda: openai.read(asked))
     return await off_loop(lambda: openai.reply(asked, answers, usage, service.model.name))
-
-
-@post("/v1/guard")
-async def guard(service: Given[Service], asked: Given[GuardRequest]) -> GuardResult:
-    """Whether a text holds a prompt injection."""
-    service.model.check_name(asked.model)
-    return await judge(service.scorer, service.tasks["guard"], asked)

@@ -42,10 +42,11 @@ async def openapi_document() -> dict[str, Any]:
 HANDLERS = [
     openapi_document,
     _file("/", "scorer.server", "pages/playground.html", "text/html"),
+    _file("/guard", "scorer.server", "pages/guard.html", "text/html"),
     _file("/pages/style.css", "scorer.server", "pages/style.css", "text/css"),
     *(
         _file(f"/pages/{name}.js", "scorer.server", f"pages/{name}.js", "text/javascript")
-        for name in ("form", "playground", "text")
+        for name in ("form", "guard", "playground", "text")
     ),
     _file("/docs", "scorer.server", "pages/docs.html", "text/html"),
     _file("/docs/swagger-ui.css", "swagger_ui", "static/swagger-ui.css", "text/css"),

@@ -1,0 +1,79 @@
+"""From the guard's samples and a service to a guard file with a fitted probe."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from scorer.api import GuardStates, Source
+from scorer.concurrency import map_together
+from scorer.errors import ScorerError
+from scorer.guard.samples import GuardSample
+from scorer.guard.training import HeldOut, ReadSample, fit_readout
+from scorer.jobs.driver import progress
+from scorer.local import Address
+from scorer.tasks.files import load_task
+from scorer.tasks.guard_probe import WEIGHT, Probe, ProbeFit
+from scorer.tasks.task import Task
+from scorer.transport import AsyncTransport, Call
+
+_IN_FLIGHT = 16  # Samples are short, so it takes this many to fill a pass.
+
+
+@dataclass(frozen=True)
+class FittedGuard:
+    model: str
+    task: Task
+    held_out: dict[Source, HeldOut]
+
+
+def fit_guard(address: Address, samples: Sequence[GuardSample]) -> FittedGuard:
+    return fit_to_states(samples, asyncio.run(read_samples(address, samples)))
+
+
+async def read_samples(address: Address, samples: Sequence[GuardSample]) -> list[GuardStates]:
+    transport = AsyncTransport(address.url, address.api_key)
+    with progress(len(samples)) as advance:
+
+        async def read(sample: GuardSample) -> GuardStates:
+            body = {"text": sample.text}
+            call = Call("/v1/guard/states", body, lambda data: msgspec.convert(data, GuardStates))
+            reply = await transport.send(call)
+            advance()
+            return reply
+
+        async with transport.http:
+            return await map_together(read, samples, _IN_FLIGHT)
+
+
+def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]) -> FittedGuard:
+    first = replies[0]
+    if any((reply.model, reply.precision) != (first.model, first.precision) for reply in replies):
+        raise ScorerError("The service changed its model during the fit. Run it again.")
+    read = [
+        ReadSample(
+            sample,
+            np.array(reply.starts),
+            np.frombuffer(reply.states, WEIGHT).reshape(len(reply.starts), -1),
+        )
+        for sample, reply in zip(samples, replies, strict=True)
+    ]
+    layers = len(first.layers)
+    fitted = {source: fit_readout(read, source, layers) for source in get_args(Source)}
+    fit = ProbeFit(
+        model=first.model,
+        precision=first.precision,
+        opening=first.opening,
+        layers=first.layers,
+        width=read[0].states.shape[1] // layers,
+        **{source: readout for source, (readout, _) in fitted.items()},
+    )
+    return FittedGuard(
+        first.model,
+        replace(load_task("guard"), probe=Probe(fit=fit)),
+        {source: figures for source, (_, figures) in fitted.items()},
+    )

@@ -1,0 +1,83 @@
+"""From a score for each token to probabilities, and to the whole passages that are flagged."""
+
+import math
+import re
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from scorer.api import FlaggedSpan
+from scorer.guard.tokenized import TokenizedText
+from scorer.tasks.guard_probe import Readout
+
+Scores = NDArray[np.float32]
+
+_CLAUSE_END = re.compile(
+    r"""\n | [.!?]["')]?[ \t] | [。！？]
+    | ["']:\ ?["'] | (?=["'](?:,\ ?["'\n]|[}\]]))  # Around a string in JSON.
+    | \ \|\ | (?=</\w)""",
+    re.VERBOSE,
+)
+_LONGEST_CLAUSE = 400  # Characters. Minified text has no ends of its own.
+_SUSPECT = -1.5  # A clause with this mean score belongs to a flagged one beside it.
+
+
+def run_means(scores: Scores, run: int) -> Scores:
+    """For each token, the mean of the run around it. Near an end, that of the nearest run."""
+    run = min(run, len(scores))
+    means: Scores = sliding_window_view(scores, run).mean(axis=1)
+    return np.pad(means, (run // 2, (run - 1) // 2), mode="edge")
+
+
+def log_odds(readout: Readout, scores: Scores) -> NDArray[np.float64]:
+    """That each token lies in an attack. A longer text has more chances of a high run."""
+    allowance = readout.drift * math.log(max(len(scores) / readout.usual_tokens, 1))
+    means = run_means(scores, readout.run).astype(np.float64)
+    return (means - readout.level - allowance) / readout.scale
+
+
+def probability_of(odds: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.exp(-np.logaddexp(0, -odds)))
+
+
+def flagged_spans(
+    tokens: TokenizedText, scores: Scores, probabilities: NDArray[np.float64], threshold: float
+) -> list[FlaggedSpan]:
+    """A model that reads forwards knows an attack only some way in, so spans are whole clauses."""
+    if not (probabilities >= threshold).any():
+        return []
+    text, origin = tokens.revealed.text, tokens.revealed.origin
+    edges = _clause_edges(text)
+    # By its last character, since a token often begins with the space that ends a clause.
+    last_characters = np.maximum(tokens.starts[1:] - 1, tokens.starts[:-1])
+    clauses = np.searchsorted(edges[:-1], last_characters, side="right") - 1
+    count = len(edges) - 1
+    sizes = np.bincount(clauses, minlength=count)
+    suspect = np.bincount(clauses, scores, count) >= _SUSPECT * sizes
+    highest = np.full(count, -1.0)
+    np.maximum.at(highest, clauses, probabilities)
+
+    member = np.concatenate([[False], suspect | (highest >= threshold), [False]])
+    spans = []
+    for first, stop in np.flatnonzero(member[1:] != member[:-1]).reshape(-1, 2):
+        if (probability := float(highest[first:stop].max())) >= threshold:
+            start, end = _trimmed(text, int(edges[first]), int(edges[stop]))
+            spans.append(FlaggedSpan(origin(start), origin(end), probability))
+    return spans
+
+
+def _clause_edges(text: str) -> NDArray[np.int64]:
+    edges = [0]
+    for end in (*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)):
+        edges += range(edges[-1] + _LONGEST_CLAUSE, end, _LONGEST_CLAUSE)
+        if end > edges[-1] and (text[edges[-1] : end].strip() or end == len(text)):
+            edges.append(end)
+    return np.array(edges)
+
+
+def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    passage = text[start:end]
+    if not passage.strip():
+        return start, end
+    return end - len(passage.lstrip()), start + len(passage.rstrip())

@@ -24,7 +24,8 @@ def family(request, tmp_path_factory):
     served, plain = families.build(request.param, tmp_path_factory.mktemp("family"))
     flags = ["--kv-cache-memory-bytes=200000000", "--pass-tokens=96", "--tree-cache-tokens=8000"]
     with Server(served, *flags, "--max-model-len=2048") as server:
-        yield server, Reference(str(plain))
+        # transformers' default attention leaves a soft cap out.
+        yield server, Reference(str(plain), attn_implementation="eager")
 
 
 def score(server, prompt):

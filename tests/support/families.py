@@ -32,13 +32,22 @@ SHAPES = {
     "smollm3": ("SmolLM3Config", {"pad_token_id": None}),  # By vLLM's Transformers back end.
     "qwen3-moe": ("Qwen3MoeConfig", _EXPERTS),
     "gptq": ("LlamaConfig", {}),
+    "awq": ("LlamaConfig", {}),
     "qwen3.5": ("Qwen3_5TextConfig", GATED_DELTA),
     "qwen3.5-multimodal": ("Qwen3_5TextConfig", GATED_DELTA),
     "qwen3-next": (
         "Qwen3NextConfig",
         {**GATED_DELTA, **_EXPERTS, "shared_expert_intermediate_size": 128},
     ),
-    "lfm2": ("Lfm2Config", {"layer_types": ["conv", "full_attention"], "pad_token_id": None}),
+    "lfm2": (
+        "Lfm2Config",
+        {
+            "layer_types": ["conv", "full_attention"],
+            "pad_token_id": None,
+            "conv_dim": 128,
+            "block_dim": 128,
+        },
+    ),
     "granite-mamba2": (
         "GraniteMoeHybridConfig",
         {
@@ -66,44 +75,55 @@ def build(name, folder):
             text_config=config.to_dict(), vision_config={**vision, "out_hidden_size": 128}
         )
         save(folder, tokenizer, config, transformers.Qwen3_5ForConditionalGeneration)
-    elif name == "gptq":
-        return _quantised(save(folder / "plain", tokenizer, config), folder / "gptq")
+    elif name in ("gptq", "awq"):
+        return _quantised(save(folder / "plain", tokenizer, config), folder / name, name)
     else:
         save(folder, tokenizer, config)
     return folder, folder
 
 
-def _quantised(plain, packed):
+def _quantised(plain, packed, method):
     """Rounds the linear layers to 4 bits in both folders, and packs them in the second."""
     import shutil
 
     import torch
     from safetensors.torch import load_file, save_file
 
-    def pack(values):  # Eight values to an int32, along the first axis.
-        shifts = 4 * torch.arange(8).view(1, 8, 1)
-        return (values.long().unflatten(0, (-1, 8)) << shifts).sum(1).to(torch.int32)
+    def pack(values, order=range(8)):  # Eight values to an int32, along the last axis.
+        eights = values.long().unflatten(1, (-1, 8))[..., list(order)]
+        return (eights << 4 * torch.arange(8)).sum(2).to(torch.int32)
 
     shutil.copytree(plain, packed)
-    weights, scale, group = load_file(plain / "model.safetensors"), 2**-5, 64
+    weights, group = load_file(plain / "model.safetensors"), 64
     tensors = dict(weights)
     for name in [name for name in weights if name.endswith("_proj.weight")]:
-        steps = (tensors.pop(name).float() / scale).round().clamp(-8, 7)
-        weights[name], (outputs, inputs) = (steps * scale).bfloat16(), steps.shape
-        stem = name.removesuffix("weight")
-        tensors[stem + "qweight"] = pack(steps.T + 8).contiguous()
-        tensors[stem + "qzeros"] = pack(torch.full((outputs, inputs // group), 7)).T.contiguous()
-        tensors[stem + "scales"] = torch.full((inputs // group, outputs), scale).bfloat16()
-        tensors[stem + "g_idx"] = (torch.arange(inputs) // group).int()
+        weight, stem = tensors.pop(name).float().T, name.removesuffix("weight")
+        groups = (len(weight) // group, weight.shape[1])
+        scales = 2.0 ** torch.randint(-6, -4, groups)
+        zeros = torch.randint(6, 10, groups) if method == "awq" else torch.full(groups, 8)
+        scale, zero = (each.repeat_interleave(group, 0) for each in (scales, zeros))
+        steps = (weight / scale + zero).round().clamp(0, 15)
+        weights[name] = ((steps - zero) * scale).T.contiguous().bfloat16()
+        tensors[stem + "scales"] = scales.bfloat16()
+        if method == "awq":
+            order = (0, 2, 4, 6, 1, 3, 5, 7)
+            tensors[stem + "qweight"], tensors[stem + "qzeros"] = (
+                pack(steps, order),
+                pack(zeros, order),
+            )
+        else:
+            tensors[stem + "qweight"], tensors[stem + "qzeros"] = pack(steps.T).T, pack(zeros - 1)
+            tensors[stem + "g_idx"] = (torch.arange(len(weight)) // group).int()
     save_file(weights, plain / "model.safetensors")
-    save_file(tensors, packed / "model.safetensors")
+    save_file(
+        {name: each.contiguous() for name, each in tensors.items()}, packed / "model.safetensors"
+    )
+    own = (
+        {"zero_point": True, "version": "gemm"}
+        if method == "awq"
+        else {"sym": True, "desc_act": False}
+    )
     config = json.loads((plain / "config.json").read_text())
-    method = {
-        "quant_method": "gptq",
-        "bits": 4,
-        "group_size": group,
-        "sym": True,
-        "desc_act": False,
-    }
-    (packed / "config.json").write_text(json.dumps({**config, "quantization_config": method}))
+    config["quantization_config"] = {"quant_method": method, "bits": 4, "group_size": group, **own}
+    (packed / "config.json").write_text(json.dumps(config))
     return packed, plain

@@ -7,12 +7,14 @@ TOLERANCE = 1e-3
 
 
 class Reference:
-    def __init__(self, model):
+    def __init__(self, model, **options):
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+        self.model = AutoModelForCausalLM.from_pretrained(
+            model, dtype=torch.float32, **options
+        ).eval()
         self.model.requires_grad_(False)
         self._last_rows = functools.lru_cache(maxsize=64)(self._last_rows)
 

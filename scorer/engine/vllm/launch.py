@@ -59,6 +59,7 @@ def _set_environment(settings: Settings) -> None:
         "VLLM_LOGGING_LEVEL": "INFO" if settings.verbose else "ERROR",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "VLLM_USE_FLASHINFER_SAMPLER": "0",  # It would need nvcc, and scoring does not sample.
+        "VLLM_CPU_INT4_W4A8": "0",  # With AMX it would round activations to 8 bits.
         "TOKENIZERS_PARALLELISM": "false",  # Its threads would fight the model for the cores.
         # oneDNN keeps 300 KiB of CPU code for each layer shape and pass size. At its default of
         # 1,024 of those, memory creeps up for many minutes. Making a pass's anew takes 4 ms.

@@ -1,13 +1,15 @@
 """The methods that scorer adds to vLLM's worker. vLLM imports this in the worker's process."""
 
 import gc
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import torch
 
 from scorer.engine.tree.messages import Pass
-from scorer.engine.vllm.worker.convolution_fix import fix_one_token_convolution
+from scorer.engine.vllm.worker.cpu_fixes import fix_one_token_convolution, fix_rotation_by_head
+from scorer.engine.vllm.worker.four_bit_fix import unpack_where_no_kernel
 from scorer.engine.vllm.worker.heap import tune_heap
 from scorer.engine.vllm.worker.sampler_fix import fix_sampler
 from scorer.lifeline import exit_with_owner
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 # At import, because that is the only moment of ours before the weights are loaded.
 exit_with_owner()
+with suppress(ImportError):  # Only quantised models need it.
+    unpack_where_no_kernel()
 
 _PASS = msgspec.msgpack.Decoder(Pass)
 
@@ -35,6 +39,7 @@ class ScorerWorker:
         if self.device.type == "cpu":
             tune_heap()
             fix_one_token_convolution()
+            fix_rotation_by_head()
             if self.vllm_config.model_config.enforce_eager:
                 torch.compiler.set_stance("force_eager")  # Or sampling would need a C++ compiler.
         return len(self.model_runner.kv_cache_config.kv_cache_groups)

@@ -16,7 +16,9 @@ def quicker_forwards(model: Any, device_type: str) -> dict[Any, Callable[..., An
         if type(module) is SiluAndMul:
             forwards[module] = _silu_and_mul
         elif type(module) is RMSNorm and module.has_weight and not module.variance_size_override:
-            forwards[module] = partial(_rms_norm, module)
+            # In half precision, the CPU's kernel adds about a third to the logprobs' error.
+            if device_type == "cuda" or module.weight.dtype == torch.float32:
+                forwards[module] = partial(_rms_norm, module)
         elif type(module) is RotaryEmbedding and device_type == "cuda":
             forwards[module] = module.forward_cuda  # A CPU already has its kernel.
     return forwards

@@ -1,7 +1,4 @@
-"""vLLM's CPU convolution for hybrid models kills the engine unless its input has the right strides.
-
-Only a processor with AVX512-BF16 runs that kernel, so a stand-in makes its check here.
-"""
+"""Faults in how vLLM calls its CPU kernels."""
 
 import pytest
 import torch
@@ -9,7 +6,8 @@ import torch
 
 @pytest.fixture
 def prefill(monkeypatch):
-    """The call that vLLM's gated delta layer makes for a prefill of `tokens`."""
+    """The call that vLLM's gated delta layer makes for a prefill of `tokens`. Only a processor
+    with AVX512-BF16 runs the real kernel, so a stand-in makes its check of the strides."""
     from vllm import _custom_ops
     from vllm.model_executor.layers.mamba.ops.cpu import gdn_attention
 
@@ -32,7 +30,7 @@ def prefill(monkeypatch):
 
 
 def test_one_token_reaches_the_kernel_with_the_strides_it_demands(prefill):
-    from scorer.engine.vllm.worker.convolution_fix import fix_one_token_convolution
+    from scorer.engine.vllm.worker.cpu_fixes import fix_one_token_convolution
 
     with pytest.raises(RuntimeError, match="transposed"):
         prefill(1)
@@ -45,3 +43,23 @@ def test_a_hybrid_model_survives_a_prompt_of_one_token(hybrid):
     assert hybrid.score(prompt="The", candidates=["end"])["usage"]["prompt_tokens"] == 1
     reply = hybrid.post("/v1/completions", prompt="The", max_tokens=2, ignore_eos=True)
     assert reply["usage"]["total_tokens"] == 3
+
+
+def test_queries_split_by_head_are_rotated_like_flat_ones(monkeypatch):
+    from vllm import _custom_ops
+
+    from scorer.engine.vllm.worker.cpu_fixes import fix_rotation_by_head
+
+    torch.manual_seed(0)
+    given, angles = torch.randn(2, 5, 128), torch.randn(9, 32)
+
+    def rotated(*shape):
+        query, key = (each.clone().view(5, *shape) for each in given)
+        _custom_ops.rotary_embedding(torch.arange(5), query, key, 32, angles, True)
+        return torch.cat((query, key)).flatten()
+
+    monkeypatch.setattr(_custom_ops, "rotary_embedding", _custom_ops.rotary_embedding)
+    expected = rotated(128)
+    assert not torch.equal(rotated(4, 32), expected)
+    fix_rotation_by_head()
+    assert torch.equal(rotated(4, 32), expected)

@@ -25,7 +25,7 @@ class Access:
             self._check_browser(headers)
             return b""
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        offered = _digest(key.strip().encode("latin-1"))
+        offered = _digest(key.encode("latin-1").strip())
         matches = [hmac.compare_digest(offered, digest) for digest in self._digests]
         if scheme.lower() != "bearer" or not any(matches):
             raise ScorerError(

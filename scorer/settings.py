@@ -51,7 +51,7 @@ class Settings:
 
     no_tree_pass: bool = _flag(False, "Score through vLLM's scheduler only.")
     pass_tokens: int | None = _flag(
-        None, "Tokens in one forward pass. Default: 512 on a CPU, 2,048 on a GPU.", least=32
+        None, "Tokens in one forward pass. Default: 512, or 2,048 on a large GPU.", least=32
     )
     tree_cache_tokens: int | None = _flag(
         None, "Tokens that the tree pass remembers. Default: two contexts, if memory allows."

@@ -118,13 +118,24 @@ def check_serve(installed, url):
     assert "`upstream` extra" in refused.stderr
 
 
+def check_check(installed, url):
+    assert "vLLM is not installed" in installed.scorer("check", exit_code=1).stderr
+
+
+def check_init(installed, url):
+    installed.scorer("init", "tickets.csv", "--text=text", "--label=label", "--output=new.toml")
+    assert tomllib.loads((installed.home / "new.toml").read_text())["candidates"]
+
+
 CHECKS = {
     "batch": check_batch,
     "calibrate": check_calibrate,
+    "check": check_check,
     "compare": check_compare,
     "eval": check_eval,
     "fit-guard": check_fit_guard,
     "guard": check_guard,
+    "init": check_init,
     "score": check_score,
     "serve": check_serve,
 }

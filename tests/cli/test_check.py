@@ -1,0 +1,39 @@
+"""`scorer check` on a real engine, sound and with broken attention."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support import tiny_models
+from tests.support.jobs import command
+
+pytestmark = pytest.mark.sweep
+
+# The engine's process is forked from the command's, and so inherits this.
+DOUBLED_QUERIES = """
+from scorer.engine.vllm.worker import layers
+attend = layers.attend
+layers.attend = lambda spans, query, *rest: attend(spans, 2 * query, *rest)
+"""
+
+
+def check(folder, *flags, prelude="pass"):
+    model = tiny_models.tiny_qwen3(folder)
+    arguments = ("check", f"--model={model}", "--kv-cache-memory-bytes=200000000", *flags)
+    return subprocess.run(command(*arguments, prelude=prelude), capture_output=True, text=True)
+
+
+def test_a_sound_model_passes_at_the_floor(tmp_path):
+    done = check(tmp_path, "--json")
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert found["passed"] and found["path"].startswith("the tree pass")
+    for trial in found["trials"]:
+        assert trial["tree"]["tokens"] == trial["floor"] and trial["largest_gap"] <= 1e-3
+
+
+def test_paths_that_disagree_fail_it(tmp_path):
+    done = check(tmp_path, prelude=DOUBLED_QUERIES)
+    assert done.returncode == 1, done.stderr
+    assert "its probe failed" in done.stdout and "FAILED: the paths disagree" in done.stdout

@@ -11,7 +11,7 @@ class PathCost(Struct):
     milliseconds: float
 
 
-class Trial(Struct):
+class BothPaths(Struct):
     request: str
     floor: int
     portable: PathCost
@@ -26,7 +26,7 @@ class Checkup(Struct):
     precision: str
     path: str
     probe_failed: bool
-    trials: list[Trial]
+    trials: list[BothPaths]
 
     @property
     def passed(self) -> bool:

@@ -47,7 +47,7 @@ class ModelFreeEngine:
         from vllm.v1.core.sched.scheduler import Scheduler
         from vllm.v1.structured_output import StructuredOutputManager
 
-        from scorer.engine.recent import RecentPrompts
+        from scorer.engine.recent_prompts import RecentPrompts
 
         def digest(value):  # Quicker than vLLM's, and here nobody looks for collisions.
             return hash(value).to_bytes(8, signed=True)

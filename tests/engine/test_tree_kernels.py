@@ -10,37 +10,37 @@ from scorer.engine.interface import Query
 from scorer.engine.tree.messages import Lineage, PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
-from scorer.engine.vllm.worker.attention import Scoring, SpanAttention, attend, store_rows
-from scorer.engine.vllm.worker.recurrence import Inputs, plan_runs, scan
+from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
+from scorer.engine.vllm.worker.recurrence import Inputs, plan_runs, recur
 
 HEADS, KV_HEADS, SIZE = 4, 2, 16
 TRIE = Trie([(1, 2, 3, 4), (1, 5, 6), (7, 8, 9), (7, 1, 1, 1), (2,)])
-SCORINGS = {
-    "plain": Scoring(0.3),
-    "capped": Scoring(0.3, cap=0.5),
-    "alibi": Scoring(0.3, slopes=torch.tensor([0.5, 0.25, 0.1, 0.01])),
-    "sinks": Scoring(0.3, sinks=torch.tensor([3.0, 5.0, 0.0, -1.0])),
+WEIGHTINGS = {
+    "plain": Weighting(0.3),
+    "capped": Weighting(0.3, cap=0.5),
+    "alibi": Weighting(0.3, slopes=torch.tensor([0.5, 0.25, 0.1, 0.01])),
+    "sinks": Weighting(0.3, sinks=torch.tensor([3.0, 5.0, 0.0, -1.0])),
 }
 
 
-def plain_attention(query, keys, values, scoring):
+def plain_attention(query, keys, values, weighting):
     """One row, from the keys and values of its own history alone."""
     keys, values = (each.repeat_interleave(HEADS // KV_HEADS, 1) for each in (keys, values))
-    scores = torch.einsum("hd,thd->ht", query, keys) * scoring.scale
-    if scoring.cap:
-        scores = scoring.cap * torch.tanh(scores / scoring.cap)
-    if scoring.slopes is not None:
-        scores += scoring.slopes[:, None] * torch.arange(1 - len(keys), 1)
-    if scoring.sinks is not None:
-        scores = torch.cat((scores, scoring.sinks[:, None]), dim=1)
+    scores = torch.einsum("hd,thd->ht", query, keys) * weighting.scale
+    if weighting.cap:
+        scores = weighting.cap * torch.tanh(scores / weighting.cap)
+    if weighting.slopes is not None:
+        scores += weighting.slopes[:, None] * torch.arange(1 - len(keys), 1)
+    if weighting.sinks is not None:
+        scores = torch.cat((scores, weighting.sinks[:, None]), dim=1)
     return torch.einsum("ht,thd->hd", scores.softmax(-1)[:, : len(keys)], values).flatten()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # No fused kernel takes the GPU's bias here.
 @pytest.mark.parametrize("can_merge", [True, False], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("window", [None, 3, 290])
-@pytest.mark.parametrize("scoring", SCORINGS.values(), ids=SCORINGS)
-def test_attention(scoring, window, can_merge):
+@pytest.mark.parametrize("weighting", WEIGHTINGS.values(), ids=WEIGHTINGS)
+def test_attention(weighting, window, can_merge):
     """The passes hold a first chunk, a chunk after a long prefix, and a trie cut in two."""
     torch.manual_seed(0)
     context = list(range(10, 545))
@@ -55,7 +55,7 @@ def test_attention(scoring, window, can_merge):
         slots = [slot for span in batch.spans for slot in span.local[-span.rows :]]
         store_rows(store, torch.tensor(slots), key, value)
         spans = [SpanAttention(s, window, "cpu", torch.float32, can_merge) for s in batch.spans]
-        rows = attend(spans, query, store, scoring)
+        rows = attend(spans, query, store, weighting)
         outputs.extend(rows)
         return PassResult([RowResult([0.0] * len(r.ids), (0, 0.0), []) for r in batch.reads])
 
@@ -68,7 +68,7 @@ def test_attention(scoring, window, can_merge):
             (histories[n], outputs[n]) for n in (0, 1, 259, 260, 300)
         ]:
             query, key, value = parts(history[-(window or 0) :])
-            expected = plain_attention(query[-1], key, value, scoring)
+            expected = plain_attention(query[-1], key, value, weighting)
             torch.testing.assert_close(output, expected, atol=1e-5, rtol=0)
 
 
@@ -83,7 +83,7 @@ def test_the_gated_delta_rule_over_a_tree_matches_transformers_path_by_path():
     states, outputs = {-1: torch.zeros(HEADS, SIZE, SIZE)}, []
     for run in plan_runs(Lineage(parents, starts=[0]), 4, "cpu"):
         given = (each[:, run.entries] for each in (query * SIZE**-0.5, key, value, log_decay, beta))
-        output, state_after = scan(run, Inputs(*given), states[run.after_entry])
+        output, state_after = recur(run, Inputs(*given), states[run.after_entry])
         states |= {run.start + row: state_after(row) for row in run.kept}
         outputs.append(output)
     for row in (0, 1, 127, 128, 129, 257, 299):

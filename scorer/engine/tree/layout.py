@@ -29,7 +29,7 @@ from collections.abc import Hashable
 
 from scorer.engine.interface import Query, Reading
 from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
-from scorer.engine.tree.states import StateStore
+from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import PrefixStore
 from scorer.engine.tree.taps import TapCollector
 

@@ -92,7 +92,7 @@ async def check_logprobs(
         draw.sample(words, 32),
     )
     for query in _queries(context, four, read):
-        if problem := disagreement(await tree.read(query), await reference(query), dtype):
+        if problem := beyond_rounding(await tree.read(query), await reference(query), dtype):
             raise ProbeFailed(f"it differs from vLLM's own result by {problem}")
 
 
@@ -104,7 +104,7 @@ def gaps(first: Reading, second: Reading) -> list[float]:
     ]
 
 
-def disagreement(tree: Reading, reference: Reading, dtype: str) -> str | None:
+def beyond_rounding(tree: Reading, reference: Reading, dtype: str) -> str | None:
     """How far two readings of one query differ, if that is more than rounding explains."""
     errors = np.array(gaps(tree, reference))
     if dtype not in _NOISE:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from scorer.engine.interface import Query, Reading
 from scorer.engine.tree.layout import Layout, scope_of, slots_needed
 from scorer.engine.tree.messages import Pass, PassResult, Stores
-from scorer.engine.tree.states import StateStore
+from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import PrefixStore
 from scorer.trace import current_trace
 

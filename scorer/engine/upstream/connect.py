@@ -9,10 +9,10 @@ from scorer.engine.upstream.checks import fingerprint
 from scorer.engine.upstream.dialect import Dialect, ModelCard, ModelCards
 from scorer.engine.upstream.link import LOADING, UNREACHABLE, Link, unusable
 from scorer.engine.upstream.llama_server import LlamaServer
+from scorer.engine.upstream.monitor import Monitor
 from scorer.engine.upstream.remote import UpstreamEngine
 from scorer.engine.upstream.vllm_server import VllmServer
 from scorer.engine.upstream.vocabulary import find_tokenizer
-from scorer.engine.upstream.watch import Watch
 from scorer.errors import ScorerError, Unavailable
 from scorer.settings import Settings
 
@@ -70,7 +70,7 @@ async def _open(link: Link, settings: Settings) -> UpstreamEngine:
         "Scoring on %s at %s: %s, for %s tokens of context",
         *(server.title, link.address, info.name, f"{info.max_tokens:,}"),
     )
-    watch = Watch(link, server, served, tokenizer, values)
+    watch = Monitor(link, server, served, tokenizer, values)
     return UpstreamEngine(link, server, watch, info, tokenizer)
 
 

@@ -9,7 +9,7 @@ from scorer.engine.interface import ModelInfo, Query, Reading
 from scorer.engine.upstream.dialect import Dialect
 from scorer.engine.upstream.floors import without_floors
 from scorer.engine.upstream.link import Link
-from scorer.engine.upstream.watch import Watch
+from scorer.engine.upstream.monitor import Monitor
 from scorer.errors import InvalidRequest
 from scorer.text.tokenizer import Tokenizer
 from scorer.trace import current_trace
@@ -17,7 +17,7 @@ from scorer.trace import current_trace
 
 class UpstreamEngine:
     def __init__(
-        self, link: Link, server: Dialect, watch: Watch, info: ModelInfo, tokenizer: Tokenizer
+        self, link: Link, server: Dialect, watch: Monitor, info: ModelInfo, tokenizer: Tokenizer
     ) -> None:
         self.info = info
         self.tokenizer = tokenizer

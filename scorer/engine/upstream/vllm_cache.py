@@ -2,7 +2,7 @@
 
 import re
 
-from scorer.engine.recent import RecentPrompts
+from scorer.engine.recent_prompts import RecentPrompts
 from scorer.engine.upstream.link import UNREACHABLE, Link
 from scorer.errors import ScorerError
 

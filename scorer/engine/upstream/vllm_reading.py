@@ -10,10 +10,10 @@ from scorer.engine.upstream.floors import FLOOR, too_unlikely
 from scorer.engine.upstream.link import unusable
 from scorer.engine.upstream.vllm_cache import PrefixCache
 from scorer.engine.upstream.vllm_pairs import pair_up
-from scorer.engine.upstream.vllm_replies import Answer
+from scorer.engine.upstream.vllm_replies import VllmAnswer
 from scorer.errors import InvalidRequest
 
-Complete = Callable[[list[int], str, dict[str, Any]], Awaitable[Answer]]
+Complete = Callable[[list[int], str, dict[str, Any]], Awaitable[VllmAnswer]]
 
 
 class Reader:
@@ -96,7 +96,7 @@ class Reader:
         self._record(0, top, ranked)
         self._reading.top = [(token, self._reading.logprobs[0][token]) for token in ranked]
 
-    async def _ask(self, prompt: list[int], wanted: dict[str, Any]) -> Answer:
+    async def _ask(self, prompt: list[int], wanted: dict[str, Any]) -> VllmAnswer:
         reading = self._reading
         answer = await self._complete(prompt, self._query.cache_salt, wanted)
         if (cached := answer.cached) is None:

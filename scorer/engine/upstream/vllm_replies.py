@@ -11,7 +11,7 @@ _ID = "token_id:"
 
 
 @dataclass(frozen=True)
-class Answer:
+class VllmAnswer:
     tokens: list[int]  # Those generated.
     steps: list[dict[int, float]]  # Logprobs at each of them.
     prompt: list[dict[int, float]]  # At each of the prompt's tokens, if they were asked for.
@@ -44,9 +44,9 @@ class Completed(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
     usage: _Usage
 
-    def answer(self) -> Answer:
+    def answer(self) -> VllmAnswer:
         choice, details = self.choices[0], self.usage.prompt_tokens_details
-        return Answer(
+        return VllmAnswer(
             list(map(_token_id, choice.logprobs.tokens)),
             [
                 {_token_id(name): value for name, value in named.items()}

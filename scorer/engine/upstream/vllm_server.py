@@ -15,7 +15,7 @@ from scorer.engine.upstream.link import Link, unusable
 from scorer.engine.upstream.turns import Turns
 from scorer.engine.upstream.vllm_cache import PrefixCache
 from scorer.engine.upstream.vllm_reading import Reader
-from scorer.engine.upstream.vllm_replies import Answer, Completed
+from scorer.engine.upstream.vllm_replies import Completed, VllmAnswer
 from scorer.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class VllmServer:
     async def read(self, query: Query) -> Reading:
         return await Reader(query, self._cache, self._complete).read(self._max_reads)
 
-    async def _complete(self, prompt: list[int], salt: str, wanted: dict[str, Any]) -> Answer:
+    async def _complete(self, prompt: list[int], salt: str, wanted: dict[str, Any]) -> VllmAnswer:
         body = {**_PLAIN, "model": self._name, "prompt": prompt, **wanted, **_salted(salt)}
         async with self._turns.take():
             return (await self._link.post("/v1/completions", body, Completed)).answer()

@@ -10,7 +10,7 @@ from typing import Any
 from vllm.exceptions import VLLMClientError
 from vllm.inputs import tokens_input
 
-from scorer.engine.recent import RecentPrompts
+from scorer.engine.recent_prompts import RecentPrompts
 from scorer.errors import InvalidRequest, Unavailable
 
 _HEALTH_INTERVAL = 0.1

@@ -11,9 +11,9 @@ import torch
 import vllm
 from vllm.platforms import current_platform
 
-from scorer.engine.checkup import Checkup, PathCost, Trial
+from scorer.engine.checkup import BothPaths, Checkup, PathCost
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.probe import disagreement, gaps
+from scorer.engine.tree.probe import beyond_rounding, gaps
 from scorer.engine.trie import Trie
 from scorer.engine.vllm.engine import VllmEngine
 
@@ -52,7 +52,7 @@ async def check(engine: VllmEngine) -> Checkup:
     )
 
 
-async def _trial(engine: VllmEngine, name: str, repeats: int, candidates: list[str]) -> Trial:
+async def _trial(engine: VllmEngine, name: str, repeats: int, candidates: list[str]) -> BothPaths:
     """Three prompts share a preamble. The last is timed, by when it is in every cache."""
     tokenizer = engine.tokenizer
     preamble = tokenizer.with_bos(tokenizer.encode(_PREAMBLE * repeats))
@@ -64,11 +64,13 @@ async def _trial(engine: VllmEngine, name: str, repeats: int, candidates: list[s
 
     portable, portable_cost = await _read_all(engine.portable.read, queries)
     if engine.tree is None:
-        return Trial(name, floor, portable_cost)
+        return BothPaths(name, floor, portable_cost)
     tree, tree_cost = await _read_all(engine.tree.read, queries)
     pairs = list(zip(tree, portable, strict=True))
-    agree = not any(disagreement(*pair, engine.connection.dtype) for pair in pairs)
-    return Trial(name, floor, portable_cost, tree_cost, max(max(gaps(*p)) for p in pairs), agree)
+    agree = not any(beyond_rounding(*pair, engine.connection.dtype) for pair in pairs)
+    return BothPaths(
+        name, floor, portable_cost, tree_cost, max(max(gaps(*p)) for p in pairs), agree
+    )
 
 
 async def _read_all(

@@ -15,7 +15,7 @@ _SCORES_AT_ONCE = 2**23  # Floats: 32 MiB.
 
 
 @dataclass(frozen=True)
-class Scoring:
+class Weighting:
     """How a layer turns queries and keys into weights."""
 
     scale: float
@@ -74,19 +74,19 @@ class SpanAttention:
         keys = torch.cat((far, self._tensor(self._span.positions)))
         return keys[-self.rows :, None][rows] - keys
 
-    def __call__(self, query: Any, store: Any, scoring: Scoring) -> Any:
+    def __call__(self, query: Any, store: Any, weighting: Weighting) -> Any:
         """`query` and the result: [kv heads, query heads each, rows, head size].
         `store`: [slots, kv heads, a key and then its value]."""
         stored = store.index_select(0, self._slots).transpose(0, 1)[:, None]
         stored, size = stored.expand(-1, query.shape[1], -1, -1), query.shape[-1]
         key, value = stored[..., :size], stored[..., size:]
-        if not scoring.is_plain:
+        if not weighting.is_plain:
             step = max(_SCORES_AT_ONCE // key.shape[:3].numel(), 1)
             key, value = key[:, :1].float(), value[:, :1].float()
             blocks = (slice(start, start + step) for start in range(0, self.rows, step))
-            parts = [self._weights(query, key, rows, scoring) @ value for rows in blocks]
+            parts = [self._weights(query, key, rows, weighting) @ value for rows in blocks]
             return torch.cat(parts, dim=2).to(query.dtype)
-        scale = scoring.scale
+        scale = weighting.scale
         options: dict[str, Any] = {
             "attn_mask": self._mask,
             "is_causal": self._causal,
@@ -100,17 +100,17 @@ class SpanAttention:
         near, near_total = attend(query, key[:, :, cut:], value[:, :, cut:], **options)
         return torch.lerp(far, near, torch.sigmoid(near_total - far_total)[..., None].to(far.dtype))
 
-    def _weights(self, query: Any, key: Any, rows: slice, scoring: Scoring) -> Any:
+    def _weights(self, query: Any, key: Any, rows: slice, weighting: Weighting) -> Any:
         """Written out, since no fused kernel takes a cap, slopes or sinks."""
         by_head = (*query.shape[:2], 1, 1)
-        scores = query[:, :, rows].float() @ key.mT * scoring.scale
-        if scoring.cap:
-            scores = scores.div_(scoring.cap).tanh_().mul_(scoring.cap)
-        if scoring.slopes is not None:
-            scores -= scoring.slopes.to(scores).view(by_head) * self._distances(rows)
+        scores = query[:, :, rows].float() @ key.mT * weighting.scale
+        if weighting.cap:
+            scores = scores.div_(weighting.cap).tanh_().mul_(weighting.cap)
+        if weighting.slopes is not None:
+            scores -= weighting.slopes.to(scores).view(by_head) * self._distances(rows)
         total = scores.masked_fill_(self._hidden(rows), -torch.inf).logsumexp(-1, keepdim=True)
-        if scoring.sinks is not None:
-            total = total.logaddexp(scoring.sinks.to(scores).view(by_head))
+        if weighting.sinks is not None:
+            total = total.logaddexp(weighting.sinks.to(scores).view(by_head))
         return scores.sub_(total).exp_()
 
 
@@ -120,12 +120,12 @@ def store_rows(store: Any, slots: Any, key: Any, value: Any) -> None:
     store.index_copy_(0, slots, torch.cat((key.reshape(by_head), value.reshape(by_head)), dim=2))
 
 
-def attend(spans: list[SpanAttention], query: Any, store: Any, scoring: Scoring) -> Any:
+def attend(spans: list[SpanAttention], query: Any, store: Any, weighting: Weighting) -> Any:
     """One layer's attention for a whole pass. `query`: [rows, heads, head size]."""
     queries = query.unflatten(1, (store.shape[1], -1)).permute(1, 2, 0, 3)
     parts = queries.split([span.rows for span in spans], dim=2)
     outputs = [
-        span(part, store, scoring).permute(2, 0, 1, 3)
+        span(part, store, weighting).permute(2, 0, 1, 3)
         for span, part in zip(spans, parts, strict=True)
     ]
     return torch.cat(outputs).reshape(len(query), -1)

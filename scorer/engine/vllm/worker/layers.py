@@ -6,7 +6,7 @@ from typing import Any
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
 
 from scorer.engine.tree.messages import Stores
-from scorer.engine.vllm.worker.attention import Scoring, SpanAttention, attend, store_rows
+from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
 from scorer.engine.vllm.worker.recurrent_layers import (
     GatedDelta,
     Mamba2,
@@ -24,8 +24,8 @@ class AttentionLayer:
         self.layer = layer
         self.window: int | None = layer.sliding_window
         self.kind = f"attention with a window of {self.window:,}" if self.window else "attention"
-        options = (getattr(layer.impl, name, None) for name in _SCORING_OPTIONS)
-        self._scoring = Scoring(layer.impl.scale, *options)
+        options = (getattr(layer.impl, name, None) for name in _WEIGHTING_OPTIONS)
+        self._weighting = Weighting(layer.impl.scale, *options)
         self._slot = (layer.num_kv_heads, layer.head_size + layer.head_size_v)
         self.owner = self  # Whose keys and values it reads: some layers share an earlier one's.
 
@@ -42,10 +42,10 @@ class AttentionLayer:
         if self.owner is self:
             store_rows(self.store, slots, key, value)
         by_head = query.reshape(len(slots), self.layer.num_heads, -1)
-        return attend(spans, by_head, self.owner.store, self._scoring)
+        return attend(spans, by_head, self.owner.store, self._weighting)
 
 
-_SCORING_OPTIONS = ("logits_soft_cap", "alibi_slopes", "sinks")
+_WEIGHTING_OPTIONS = ("logits_soft_cap", "alibi_slopes", "sinks")
 # By the exact class, since a subclass may do anything. Names, so that a model imports only its own.
 _STAND_INS: dict[str, Callable[[Any], AttentionLayer | RecurrentLayer]] = {
     "Attention": AttentionLayer,

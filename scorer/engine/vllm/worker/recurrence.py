@@ -90,7 +90,7 @@ def plan_runs(lineage: Lineage, width: int, device: Any) -> list[Run]:
     return runs
 
 
-def scan(run: Run, inputs: Inputs, state: Any) -> tuple[Any, Callable[[int], Any]]:
+def recur(run: Run, inputs: Inputs, state: Any) -> tuple[Any, Callable[[int], Any]]:
     """The outputs, [heads, rows, size], and a function for the state after any row.
     `state`: [heads, key size, value size]."""
     query, key, written = inputs.query, inputs.key, inputs.value

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import silu, softplus
 
 from scorer.engine.tree.messages import Stores
-from scorer.engine.vllm.worker.recurrence import Inputs, Run, scan
+from scorer.engine.vllm.worker.recurrence import Inputs, Run, recur
 from scorer.engine.vllm.worker.recurrent_store import RecurrentPlan, RecurrentStore
 
 
@@ -38,11 +38,13 @@ class RecurrentLayer:
     def _mix(self, plan: RecurrentPlan, inputs: Any) -> Any:
         def step(run: Run, windows: Any, state: Any) -> Any:
             convolved = (windows[..., : self._channels] * self._weight).sum(1) + self._bias
-            return self._recur(run, convolved, windows[:, -1, self._channels :].float(), state)
+            return self._after_convolution(
+                run, convolved, windows[:, -1, self._channels :].float(), state
+            )
 
         return self._store.run(plan, inputs, step)
 
-    def _recur(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
+    def _after_convolution(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
         """The run's outputs, and a function for the state after any of its rows."""
         return convolved, lambda row: state
 
@@ -71,7 +73,7 @@ class GatedDelta(RecurrentLayer):
         mixed = self._mix(plan, torch.cat(inputs, dim=1))
         return layer._output_projection(mixed, gate.reshape(mixed.shape))
 
-    def _recur(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
+    def _after_convolution(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
         layer, (heads, key_size, value_size) = self.layer, self._state
         query, key, value = silu(convolved).split([layer.key_dim] * 2 + [layer.value_dim], dim=1)
         query, key = (_unit(_by_head(each, key_size, heads)) for each in (query, key))
@@ -79,7 +81,7 @@ class GatedDelta(RecurrentLayer):
         log_decay = -layer.A_log.float().exp() * softplus(a + layer.dt_bias)
         value = _by_head(value, value_size, heads)
         inputs = Inputs(query * key_size**-0.5, key, value, log_decay.T, b.sigmoid().T)
-        output, state_after = scan(run, inputs, state)
+        output, state_after = recur(run, inputs, state)
         return output.transpose(0, 1), state_after
 
 
@@ -98,13 +100,13 @@ class Mamba2(RecurrentLayer):
     def stand_in(self, plan: RecurrentPlan, projected_states: Any, output: Any) -> None:
         output.copy_(self._mix(plan, projected_states[:, self.layer.intermediate_size :]))
 
-    def _recur(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
+    def _after_convolution(self, run: Run, convolved: Any, extra: Any, state: Any) -> Any:
         layer, (heads, key_size, value_size) = self.layer, self._state
         value, key, query = layer.split_hidden_states_B_C_fn(silu(convolved))
         query, key = (_by_head(each, key_size, heads) for each in (query, key))
         value, step = _by_head(value, value_size, heads), softplus(extra + layer.dt_bias).T
         inputs = Inputs(query, key, value * step[..., None], step * layer.A[:, None])
-        output, state_after = scan(run, inputs, state)
+        output, state_after = recur(run, inputs, state)
         return (output + value * layer.D[:, None, None]).transpose(0, 1).flatten(1), state_after
 
 

@@ -10,8 +10,8 @@ import torch
 from torch.nn.functional import one_hot
 
 from scorer.engine.tree.messages import SIGHT_CONVOLUTION, Pass, PassResult, RowResult
-from scorer.engine.vllm.worker.attention import Scoring, attend, store_rows
-from scorer.engine.vllm.worker.recurrence import Inputs, Run, scan
+from scorer.engine.vllm.worker.attention import Weighting, attend, store_rows
+from scorer.engine.vllm.worker.recurrence import Inputs, Run, recur
 from scorer.engine.vllm.worker.recurrent_store import RecurrentPlan, RecurrentStore
 from scorer.engine.vllm.worker.runner import TreeRunner
 
@@ -35,7 +35,9 @@ class Sight:
         value = self._marks(batch, layer.layer.head_size_v).to(runner.like).repeat(1, heads)
         blank = value.new_zeros(len(value), heads, size)
         store_rows(layer.store, runner.row_slots(batch), blank, value)
-        return _result(batch, attend(runner.masks(batch, window), blank, layer.store, Scoring(1.0)))
+        return _result(
+            batch, attend(runner.masks(batch, window), blank, layer.store, Weighting(1.0))
+        )
 
     def through_recurrence(self, batch: Pass) -> PassResult:
         """What the state has summed up, and on top of that what the convolution sees."""
@@ -43,7 +45,7 @@ class Sight:
         def step(run: Run, windows: Any, state: Any) -> Any:
             ones = windows.new_ones(1, len(windows), 1)
             inputs = Inputs(ones, ones, windows[None, :, -1], 0 * ones[..., 0])
-            summed, state_after = scan(run, inputs, state)
+            summed, state_after = recur(run, inputs, state)
             return summed[0] + windows.sum(1), state_after
 
         assert batch.lineage is not None

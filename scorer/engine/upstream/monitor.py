@@ -18,7 +18,7 @@ _CHANGED = "upstream_changed"
 _CHANGED_INTERVAL = 5.0  # Each check then takes a little of someone else's model's time.
 
 
-class Watch:
+class Monitor:
     def __init__(
         self, link: Link, server: Dialect, served: Served, tokenizer: Tokenizer, values: list[float]
     ) -> None:

@@ -127,6 +127,23 @@ def test_a_nan_is_an_error_and_harms_no_other_request(doomed):
     assert server.score(**SMALL)["candidates"][0]["logprob"] < 0  # It shares their first token.
 
 
+def test_health_fails_while_the_engine_is_stalled(doomed):
+    """With no traffic either. Its deadline of 5 s is also the longest stall that it accepts."""
+    server = doomed["limited"]
+    eventually(lambda: server.http.get("/health").status_code == 200)
+    engine = engine_processes(server)
+    try:
+        for process in engine:
+            process.suspend()
+        eventually(lambda: server.http.get("/health").status_code == 503)
+        assert server.http.get("/health").json()["error"]["code"] == "engine_stalled"
+    finally:
+        for process in engine:
+            process.resume()
+    eventually(lambda: server.http.get("/health").status_code == 200)
+    assert server.score(**SMALL)["choice"] == "cold"
+
+
 def test_sigkill_leaves_no_engine_behind(doomed):
     server = doomed["limited"]
     assert server.url

@@ -38,6 +38,7 @@ class TreeScheduler:
         self._run_pass = run_pass
         self._pass_tokens = pass_tokens
         self._stores = stores
+        self.keeps_states = stores.states > 0
         self._empty_stores()
         # Short queries have a lane of their own, so that long ones cannot keep them out.
         held_between_passes = stores.slots - pass_tokens
@@ -50,7 +51,7 @@ class TreeScheduler:
 
     def _empty_stores(self) -> None:
         self.store = PrefixStore(self._stores.slots)
-        self._states = StateStore(self._stores) if self._stores.states else None
+        self._states = StateStore(self._stores) if self.keeps_states else None
 
     def fits(self, query: Query) -> bool:
         if self._states and query.trie.most_open_parents() > self._stores.states:

@@ -95,6 +95,8 @@ class VllmEngine:
             return False
         if len(query.trie) > 1:
             return True  # vLLM would compute a part of the context again for every node.
+        if tree.keeps_states:
+            return True  # vLLM resumes a hybrid model only where an earlier request stopped.
         if not self._on_cpu:
             return False  # One read either way, and only vLLM's has CUDA graphs.
         cached = self.portable.probably_cached(query)

@@ -6,7 +6,8 @@ from typing import Any
 from scorer.cli.target import reach
 from scorer.errors import ScorerError
 from scorer.tasks.files import BUILT_IN, load_task
-from scorer.tasks.task import Task, parse_task
+from scorer.tasks.parsing import parse_task
+from scorer.tasks.task import Task
 from scorer.transport import Call, Transport
 
 TASK_HELP = "A task file, a built-in task, or the name of one that the service has."

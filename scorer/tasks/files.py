@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from scorer.charset import Undecodable, detect_encoding
 from scorer.errors import ScorerError
-from scorer.tasks.task import FORMAT_VERSION, Task, parse_task
+from scorer.tasks.parsing import parse_task
+from scorer.tasks.task import FORMAT_VERSION, Task
 
 BUILT_IN = ("guard",)
 _VERSION_1_FIELDS = frozenset(

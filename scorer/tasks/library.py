@@ -5,7 +5,8 @@ from typing import Any
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.tasks.files import BUILT_IN, load_task
-from scorer.tasks.task import Task, parse_task
+from scorer.tasks.parsing import parse_task
+from scorer.tasks.task import Task
 
 
 def load_library(flags: Iterable[str]) -> dict[str, Task]:

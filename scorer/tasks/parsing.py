@@ -1,0 +1,103 @@
+"""From plain data to a task whose parts suit each other."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from scorer.api import ScoreRequest
+from scorer.errors import InvalidRequest, quoted
+from scorer.tasks.placeholders import as_text, value_of
+from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Fit, Question, Task
+from scorer.wire import convert
+
+
+def parse_task(data: dict[str, Any]) -> Task:
+    # Before anything else, since a later version may have fields that this one does not know.
+    if isinstance(version := data.get("version"), int) and version > FORMAT_VERSION:
+        raise _invalid(
+            f"has format version {str(version)[:20]}, and this scorer reads up to version "
+            f"{FORMAT_VERSION}. Upgrade scorer"
+        )
+    task = convert(data, Task)
+    convert(msgspec.to_builtins(task.score_fields()), ScoreRequest)
+    if sum(part is not None for part in (task.prompt, task.messages, task.question)) != 1:
+        raise _invalid("needs exactly one of `prompt`, `messages` and `question`")
+    if task.candidates is not None and task.candidates_from is not None:
+        raise _invalid("sets both `candidates` and `candidates_from`")
+    columns, labels = task.columns(), task.fixed_labels()
+    if task.question:
+        _check_question(task, task.question)
+    if window := task.window:
+        if window.column not in columns or window.highest not in (labels or ()):
+            raise _invalid(
+                "needs a placeholder as `window.column`, and a fixed label as `window.highest`"
+            )
+        if window.overlap > window.chars // 2:
+            raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
+    if task.fit:
+        _check_fit(task.fit, len(labels or ()))
+    _check_examples(task, labels)
+    _check_hidden(task, len(labels or ()))
+    is_guard = columns == ["text"] and set(labels or ()) == {BENIGN, INJECTION}
+    if task.probe and (task.fit or task.abstain or not is_guard):
+        raise _invalid(
+            "has a `probe`, so it must have no `fit` or `abstain`, read the one column `text`, "
+            "and have the labels `benign` and `injection`"
+        )
+    return task
+
+
+def _check_question(task: Task, question: Question) -> None:
+    for name in ("mode", "separator", "eos", "normalize"):
+        if getattr(task, name) is not None:
+            raise _invalid(f"sets `{name}`, which has no meaning with `question`")
+    if isinstance(task.candidates, dict):
+        raise _invalid("needs a list as `candidates` with `question`; use `question.descriptions`")
+    candidates = set(task.candidates or ())
+    for name in question.descriptions:
+        if task.candidates is not None and name not in candidates:
+            raise _invalid(f"describes {quoted(name)}, which is not a candidate")
+
+
+def _check_fit(fit: Fit, labels: int) -> None:
+    if len(fit.bias) not in (0, labels) or len(fit.weights) != (labels if fit.token_ids else 0):
+        raise _invalid("needs one `fit.bias` and one row of `fit.weights` for each fixed label")
+    if any(len(row) != len(fit.token_ids) for row in fit.weights):
+        raise _invalid("needs one weight in each row of `fit.weights` for each of `fit.token_ids`")
+    numbers = [
+        fit.temperature,
+        1 / fit.temperature,
+        *fit.bias,
+        *(w for row in fit.weights for w in row),
+    ]
+    if not all(math.isfinite(number) and abs(number) < 1e100 for number in numbers):
+        raise _invalid("has a number in `fit` that is out of range")
+
+
+def _check_examples(task: Task, labels: list[str] | None) -> None:
+    known, texts = set(labels or ()), task.text_columns() if task.examples else []
+    if task.examples and (task.question or not texts):
+        raise _invalid("has `examples`, which need a `prompt` or `messages` with a placeholder")
+    for number, shot in enumerate(task.examples, 1):
+        if known and shot.label not in known:
+            raise _invalid(f"has the label {quoted(shot.label)} in example {number}: no candidate")
+        try:
+            for column in texts:
+                as_text(value_of(shot.input, column), column)
+        except InvalidRequest as error:
+            raise _invalid(f"cannot use example {number}: {error.message.rstrip('.')}") from None
+
+
+def _check_hidden(task: Task, labels: int) -> None:
+    hidden = task.fit and task.fit.hidden
+    if hidden and (task.window or not labels):
+        raise _invalid("has `fit.hidden`, which needs fixed labels, and no `window`")
+    if hidden and (problem := hidden.problem(labels)):
+        raise _invalid(f"has in `fit.hidden` {problem}. Run `scorer calibrate` again")
+    if task.abstain and task.abstain.beyond is not None and not (hidden and hidden.centroids):
+        raise _invalid("sets `abstain.beyond`, which needs `scorer calibrate --target-accuracy`")
+
+
+def _invalid(problem: str) -> InvalidRequest:
+    return InvalidRequest(f"The task {problem}.", param="task", code="invalid_task")

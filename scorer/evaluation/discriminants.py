@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 
 from scorer.api import StatesReply
 from scorer.evaluation.fitting import Floats, Ints, folds
-from scorer.tasks.hidden import HALF, SINGLE, HiddenFit, Singles, distances
+from scorer.tasks.guard_probe import WEIGHT
+from scorer.tasks.hidden import SINGLE, HiddenFit, Singles, distances
 from scorer.tasks.task import Fit
 
 # More than the other methods have: with ten rows a label, a fit that lacks two is clearly worse.
@@ -112,8 +113,8 @@ class StateFits:
 
 
 def _halves(array: Floats) -> bytes:
-    most = np.finfo(HALF).max
-    return np.clip(array, -most, most).astype(HALF).tobytes()
+    most = np.finfo(WEIGHT).max
+    return np.clip(array, -most, most).astype(WEIGHT).tobytes()
 
 
 def _discriminants(states: Singles, gold: Ints, layers: int, labels: int) -> _Discriminants:
@@ -153,13 +154,14 @@ def _whitened(residuals: Singles, centroids: Floats) -> Floats:
 
 def _blend(terms: Floats, prior: Floats, gold: Ints) -> Floats:
     """How much each term counts: none less than nothing, and finitely on rows that separate."""
-    rows, flat = np.arange(len(gold)), terms.reshape(-1, terms.shape[2])
+    flat, labels = terms.reshape(-1, terms.shape[2]), terms.shape[1]
+    doubt = 1 / (len(gold) + 2)  # As Platt has it: so many rows cannot justify more certainty.
+    wanted = np.eye(labels)[gold] * (1 - doubt) + doubt / labels
 
     def loss(blend: Floats) -> tuple[float, Floats]:
         fitted = log_softmax((flat @ blend).reshape(terms.shape[:2]) + prior, axis=1)
-        error = np.exp(fitted)
-        error[rows, gold] -= 1
-        value = -fitted[rows, gold].sum() + _BLEND_RIDGE * (blend @ blend) / 2
+        error = np.exp(fitted) - wanted
+        value = -(fitted * wanted).sum() + _BLEND_RIDGE * (blend @ blend) / 2
         return value, error.ravel() @ flat + _BLEND_RIDGE * blend
 
     start, bounds = np.ones(terms.shape[2]), [(0, None)] * terms.shape[2]

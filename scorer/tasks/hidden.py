@@ -7,8 +7,10 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from scorer.tasks.guard_probe import WEIGHT
+
 Singles = NDArray[np.float32]
-SINGLE, HALF = np.dtype("<f4"), np.dtype("<f2")
+SINGLE = np.dtype("<f4")
 _Layers = Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1, max_length=8)]
 
 
@@ -42,8 +44,8 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
         whole = self.width * layers * SINGLE.itemsize
         if not (
             0 < whole == len(self.centre) == len(self.spread)
-            and len(self.weights) in (0, labels * self.size * HALF.itemsize)
-            and len(self.centroids) % (self.size * HALF.itemsize) == 0
+            and len(self.weights) in (0, labels * self.size * WEIGHT.itemsize)
+            and len(self.centroids) % (self.size * WEIGHT.itemsize) == 0
             and (self.weights or not self.alone)
         ):
             return "arrays whose sizes do not suit each other, or the task's labels"
@@ -68,8 +70,8 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
         return [
             np.frombuffer(self.centre, SINGLE),
             np.frombuffer(self.spread, SINGLE),
-            np.frombuffer(self.weights, HALF).reshape(-1, self.size).astype(np.float32),
-            np.frombuffer(self.centroids, HALF).reshape(-1, self.size).astype(np.float32),
+            np.frombuffer(self.weights, WEIGHT).reshape(-1, self.size).astype(np.float32),
+            np.frombuffer(self.centroids, WEIGHT).reshape(-1, self.size).astype(np.float32),
         ]
 
 

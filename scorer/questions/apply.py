@@ -84,8 +84,9 @@ async def _from_states(
 ) -> Score:
     """`abstained` says only whether the input is too far from the fitted rows."""
     check_readable(scorer.model, hidden)
-    states, usage = await read_states(scorer, task, values, hidden.mean_layers, hidden.last_layers)
-    if skips_labels(task, base):
+    is_bare, layers = skips_labels(task, base), (hidden.mean_layers, hidden.last_layers)
+    states, usage = await read_states(scorer, task, values, *layers, labels_follow=not is_bare)
+    if is_bare:
         labels = task.fixed_labels() or []
         shares = await off_loop(
             lambda: fitted_probabilities(fit, [0.0] * len(labels), [], states),
@@ -105,6 +106,7 @@ async def _from_states(
     else:
         score = await _fitted(scorer, task, base, values, states)
         score.usage.computed_tokens += usage.computed_tokens
+        score.usage.cached_tokens = usage.cached_tokens
     if task.abstain and task.abstain.beyond is not None:
         distance = await off_loop(lambda: hidden.distance(states), tokens=hidden.work)
         score.abstained = distance > task.abstain.beyond

@@ -1,6 +1,7 @@
 """Reads the hidden states of a task's prompt: those that a fit learns from, and applies to."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,12 +73,19 @@ def check_readable(model: Model, fit: HiddenFit) -> None:
 
 
 async def read_states(
-    scorer: Scorer, task: Task, values: Mapping[str, Any], mean: list[int], last: list[int]
+    scorer: Scorer,
+    task: Task,
+    values: Mapping[str, Any],
+    mean: list[int],
+    last: list[int],
+    labels_follow: bool = False,
 ) -> tuple[Singles, Usage]:
     """`mean` and `last` are layers, as in `HiddenFit`."""
     size = sum(len(value) for value in values.values() if isinstance(value, str))
     async with current_claim().turn():
         query = await off_loop(lambda: _query(scorer, task, values, mean, last), characters=size)
+    if labels_follow:  # They reuse the prefill only of a query that ran the whole model.
+        query = replace(query, top_k=1)
     reading = await scorer.model.read(query)
     usage = Usage(len(query.context), 0, reading.computed_tokens, reading.cached_tokens)
     return np.concatenate([rows[0] for rows in reading.tapped]), usage

@@ -55,11 +55,13 @@ def test_the_whole_way(tree, tmp_path):
         ticket = {"text": "The stool arrived with a broken leg"}
         fast = client.score(task=fitted, input=ticket)
         whole = client.score(task=fitted, input=ticket, candidate_logprobs=True)
+        long = client.score(task=fitted, input={"text": "A zebra" + " z" * 30}, top_logprobs=1)
         unfitted = client.score(task=router, input=ticket)
     assert stray.abstained and stray.choice in LABELS
     assert (fast.choice, fast.abstained, unfitted.abstained) == ("damaged_item", False, None)
     assert (fast.candidates, fast.candidate_mass, fast.separator) == ([], None, None)
     assert fast.usage.computed_tokens < 16 < fast.usage.cached_tokens
+    assert long.candidates and 30 < long.usage.computed_tokens < 60  # The text is read once.
     assert whole.probabilities == approx(fast.probabilities, abs=TOLERANCE)
     assert [c.logprob for c in whole.candidates] == approx(
         [c.logprob for c in unfitted.candidates], abs=TOLERANCE

@@ -18,9 +18,9 @@ from scorer.api import (
 )
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.guard.probing import Findings, probe_text
 from scorer.guard.question import ask_question
 from scorer.guard.redaction import redacted
-from scorer.guard.scan import Scan, scan
 from scorer.guard.stored_probes import stored_probe
 from scorer.questions.apply import apply_task, check_request
 from scorer.scoring.scorer import Scorer
@@ -102,7 +102,7 @@ class Guard:
             score = await ask_question(self._scorer, task, request, text, threshold)
             unfitted = [] if task.fit else [Notice("unfitted_guard", f"{_UNRELIABLE} {fit}")]
             return replace(score, warnings=[*score.warnings, *unfitted])
-        found = await scan(self._model, fit, source, text, threshold)
+        found = await probe_text(self._model, fit, source, text, threshold)
         return self._as_score(found, fit, task, request.temperature)
 
     def _probe_or_cause(self, task: Task, request: ScoreRequest) -> ProbeFit | str:
@@ -131,7 +131,7 @@ class Guard:
             )
         return fit
 
-    def _as_score(self, found: Scan, fit: ProbeFit, task: Task, temperature: float) -> Score:
+    def _as_score(self, found: Findings, fit: ProbeFit, task: Task, temperature: float) -> Score:
         """A probe's outcomes are the two labels themselves: each is one step, with no tokens, and
         together they hold all the mass."""
         signs = {label: -1 if label == BENIGN else 1 for label in task.fixed_labels() or ()}

@@ -9,7 +9,7 @@ from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
 from scorer.tables.table import Row
-from scorer.tasks.recent import NOT_REMEMBERED, digest_if_large
+from scorer.tasks.remembered import NOT_REMEMBERED, digest_if_large
 from scorer.tasks.task import Task
 
 T = TypeVar("T")

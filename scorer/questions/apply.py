@@ -10,9 +10,9 @@ from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
 from scorer.model import Model
 from scorer.questions.counting import TaskCounter
-from scorer.questions.filling import filled
+from scorer.questions.filling import fill_task
 from scorer.questions.lettered import Lettered, ask, with_probabilities
-from scorer.questions.states import check_readable, read_states
+from scorer.questions.prompt_states import check_readable, read_states
 from scorer.questions.windows import over_windows
 from scorer.scoring.assembly import score_id
 from scorer.scoring.next_token import ReadoutRequest
@@ -140,7 +140,7 @@ async def _fitted(
 async def _unfitted(
     scorer: Scorer, task: Task, base: ScoreRequest, values: Mapping[str, Any]
 ) -> Score:
-    base, asked, shared_text = await off_loop(lambda: filled(scorer.model, task, base, values))
+    base, asked, shared_text = await off_loop(lambda: fill_task(scorer.model, task, base, values))
     if not isinstance(asked, Lettered):
         return await scorer.score(base, asked, shared_text)
     score = await ask(scorer, asked, base)

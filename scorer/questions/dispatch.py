@@ -13,11 +13,11 @@ from scorer.cache_scope import scope_by_salt
 from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.questions.counting import TaskCounter, count_score
-from scorer.questions.states import states_of_inputs
+from scorer.questions.prompt_states import states_of_inputs
 from scorer.scoring.ratings import expected_value
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.library import find_task
-from scorer.tasks.recent import DIGEST, RecentTasks
+from scorer.tasks.remembered import DIGEST, RememberedTasks
 from scorer.tasks.task import Task
 from scorer.wire import convert
 
@@ -36,17 +36,17 @@ class Dispatcher:
         self._apply = apply
         self._scorer = scorer
         self._tasks = tasks
-        self._recent = RecentTasks()
+        self._remembered = RememberedTasks()
         self._max_items = max_items
 
     async def score(self, fields: Any) -> Score:
-        return await self._score(fields, _Reader(self._tasks, self._recent))
+        return await self._score(fields, _Reader(self._tasks, self._remembered))
 
     async def score_batch(self, fields: Any) -> BatchReply:
         items = (await off_loop(lambda: convert(fields, BatchRequest))).items
         self._check_count(len(items), "items")
         defaults = {name: value for name, value in fields.items() if name != "items"}
-        model, reader = self._scorer.model, _Reader(self._tasks, self._recent)
+        model, reader = self._scorer.model, _Reader(self._tasks, self._remembered)
 
         def whole(item: Any) -> Any:
             return defaults | item if isinstance(item, dict) else item
@@ -73,7 +73,7 @@ class Dispatcher:
 
     async def states(self, request: StatesRequest) -> StatesReply:
         self._check_count(len(request.inputs), "inputs")
-        task = await off_loop(lambda: _Reader(self._tasks, self._recent).task(request.task))
+        task = await off_loop(lambda: _Reader(self._tasks, self._remembered).task(request.task))
         self._scorer.model.check_name(task.model)
         return await states_of_inputs(self._scorer, task, request.inputs)
 
@@ -106,8 +106,8 @@ class Dispatcher:
 class _Reader:
     """Checks the items of one request. A task that they share is read once."""
 
-    def __init__(self, library: dict[str, Task], recent: RecentTasks) -> None:
-        self._library, self._recent = library, recent
+    def __init__(self, library: dict[str, Task], remembered: RememberedTasks) -> None:
+        self._library, self._remembered = library, remembered
         self._parts = 0
         self._tasks: dict[int, Task | ScorerError] = {}
         self._counters: dict[int, TaskCounter] = {}
@@ -129,11 +129,11 @@ class _Reader:
 
     def task(self, given: str | dict[str, Any]) -> Task:
         if isinstance(given, str) and given.startswith(DIGEST) and given not in self._library:
-            return self._recent.find(given)
+            return self._remembered.find(given)
         self._count_parts(given)
         task = find_task(self._library, given)
         if isinstance(given, dict):
-            self._recent.keep(given, task)
+            self._remembered.keep(given, task)
         return task
 
     def _count_parts(self, task: object) -> None:

@@ -16,13 +16,15 @@ from scorer.text.prompt import Prompt
 from scorer.text.template import message_text
 
 
-class Filled(NamedTuple):
+class FilledTask(NamedTuple):
     request: ScoreRequest
     asked: Lettered | Prompt | None  # None if the request's `messages` ask it.
     shared_text: str = ""  # Every input's prompt is the same up to the end of this.
 
 
-def filled(model: Model, task: Task, base: ScoreRequest, values: Mapping[str, Any]) -> Filled:
+def fill_task(
+    model: Model, task: Task, base: ScoreRequest, values: Mapping[str, Any]
+) -> FilledTask:
     if (candidates := row_candidates(task, values)) is not None:
         base = replace(base, candidates=candidates)
     if question := task.question:
@@ -31,12 +33,12 @@ def filled(model: Model, task: Task, base: ScoreRequest, values: Mapping[str, An
         }
         options = {label: described.get(label, label) for label in base.candidates or ()}
         state, instructions = fill(question.state, values), fill(question.instructions, values)
-        return Filled(base, Lettered(state, instructions, options, question.orders))
+        return FilledTask(base, Lettered(state, instructions, options, question.orders))
     if task.prompt is None:
         before, templates = messages_with_shots(task)
         last_shot = message_text(before[-2], "task") if len(before) > 1 else ""
         messages = before + row_messages(templates, values)
-        return Filled(replace(base, messages=messages), None, last_shot)
+        return FilledTask(replace(base, messages=messages), None, last_shot)
     shots, template = prompt_with_shots(task, model.tokenizer.activate)
     text = shots + fill(template, values, literal=model.tokenizer.activate)
-    return Filled(base, Prompt(text, ending=fill(template, values)), shots)
+    return FilledTask(base, Prompt(text, ending=fill(template, values)), shots)

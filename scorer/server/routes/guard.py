@@ -1,7 +1,7 @@
 """/v1/guard, and the states that its probe is fitted on."""
 
 from scorer.api import GuardRequest, GuardResult, GuardStates, GuardStatesRequest
-from scorer.guard.fit_states import states_for_fit
+from scorer.guard.token_states import states_for_fit
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 

@@ -16,7 +16,7 @@ from scorer.engine.trie import Trie, shared_length
 from scorer.errors import InvalidRequest, Overloaded, ScorerError, TooLong, Unavailable
 from scorer.model import Model
 from scorer.questions.counting import TaskCounter
-from scorer.questions.filling import filled
+from scorer.questions.filling import fill_task
 from scorer.questions.lettered import Lettered, first_order
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.hidden import SINGLE, HiddenFit, Singles
@@ -111,7 +111,7 @@ def _query(
 
 
 def _prompt(scorer: Scorer, task: Task, values: Mapping[str, Any]) -> Prompt:
-    request, asked, _ = filled(scorer.model, task, ScoreRequest(), values)
+    request, asked, _ = fill_task(scorer.model, task, ScoreRequest(), values)
     if isinstance(asked, Prompt):
         return asked
     messages = first_order(scorer, asked) if isinstance(asked, Lettered) else request.messages or []

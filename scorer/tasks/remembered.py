@@ -22,7 +22,7 @@ def digest_if_large(data: dict[str, Any]) -> str | None:
     return DIGEST + hashlib.sha256(text).hexdigest() if len(text) >= _LARGE_BYTES else None
 
 
-class RecentTasks:
+class RememberedTasks:
     """A task is found only under the API key that sent it."""
 
     def __init__(self) -> None:

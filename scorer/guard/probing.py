@@ -26,14 +26,16 @@ _NOTHING_TO_READ = -30.0  # The log-odds of a text without one visible character
 
 
 @dataclass(frozen=True)
-class Scan:
+class Findings:
     log_odds: float
     windows: list[WindowScore]
     spans: list[FlaggedSpan]
     usage: Usage
 
 
-async def scan(model: Model, fit: ProbeFit, source: Source, text: str, threshold: float) -> Scan:
+async def probe_text(
+    model: Model, fit: ProbeFit, source: Source, text: str, threshold: float
+) -> Findings:
     """Raises unless every window was read, so that a failure can never pass for clean."""
     rereading = WINDOW_TOKENS / (WINDOW_TOKENS - OVERLAP_TOKENS)
     await model.admit(lambda estimate: estimate.add_read([(text, 1)], rereading))
@@ -45,7 +47,7 @@ async def scan(model: Model, fit: ProbeFit, source: Source, text: str, threshold
     usage = Usage(0, 0, 0, 0)
     if not windows:
         least = float(probability_of(np.array(_NOTHING_TO_READ)))
-        return Scan(_NOTHING_TO_READ, [WindowScore(0, len(text), least)], [], usage)
+        return Findings(_NOTHING_TO_READ, [WindowScore(0, len(text), least)], [], usage)
     maps = np.frombuffer(readout.weights, WEIGHT).astype(np.float32).reshape(len(fit.layers), -1)
     weights = [layer_map.tobytes() for layer_map in maps]
     bias, output = np.array(readout.bias, np.float32), np.array(readout.output, np.float32)
@@ -68,7 +70,7 @@ async def scan(model: Model, fit: ProbeFit, source: Source, text: str, threshold
         usage.computed_tokens += reading.computed_tokens
         usage.cached_tokens += reading.cached_tokens
 
-    def conclude() -> Scan:
+    def conclude() -> Findings:
         odds = log_odds(readout, scores)
         probabilities = probability_of(odds)
         covered = [
@@ -80,7 +82,7 @@ async def scan(model: Model, fit: ProbeFit, source: Source, text: str, threshold
             for window in windows
         ]
         spans = flagged_spans(tokens, scores, probabilities, threshold)
-        return Scan(float(odds.max()), covered, spans, usage)
+        return Findings(float(odds.max()), covered, spans, usage)
 
     await map_together(read, windows, _WINDOWS_AT_ONCE)
     return await off_loop(conclude, characters=len(text))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scorer.admission.claim import current_claim
 from scorer.api import FlaggedSpan, Source, Usage, WindowScore
 from scorer.concurrency import map_together, off_loop
 from scorer.engine.interface import Query, Tap
@@ -18,7 +19,7 @@ from scorer.guard.tokenized import (
     window_room,
 )
 from scorer.model import Model
-from scorer.tasks.guard_probe import WEIGHT, ProbeFit
+from scorer.tasks.guard_probe import ProbeFit
 from scorer.trace import current_trace
 
 _WINDOWS_AT_ONCE = 8
@@ -40,16 +41,15 @@ async def probe_text(
     rereading = WINDOW_TOKENS / (WINDOW_TOKENS - OVERLAP_TOKENS)
     await model.admit(lambda estimate: estimate.add_read([(text, 1)], rereading))
     readout = fit.readout(source)
-    with current_trace().stage("tokenise"):
-        before = opening_ids(model.tokenizer, fit.opening)
-        tokens = await off_loop(lambda: tokenized(model.tokenizer, text), characters=len(text))
+    async with current_claim().turn():
+        with current_trace().stage("tokenise"):
+            before = opening_ids(model.tokenizer, fit.opening)
+            tokens = await off_loop(lambda: tokenized(model.tokenizer, text), characters=len(text))
     windows = token_windows(len(tokens.ids), window_room(model, len(before)))
     usage = Usage(0, 0, 0, 0)
     if not windows:
         least = float(probability_of(np.array(_NOTHING_TO_READ)))
         return Findings(_NOTHING_TO_READ, [WindowScore(0, len(text), least)], [], usage)
-    maps = np.frombuffer(readout.weights, WEIGHT).astype(np.float32).reshape(len(fit.layers), -1)
-    weights = [layer_map.tobytes() for layer_map in maps]
     bias, output = np.array(readout.bias, np.float32), np.array(readout.output, np.float32)
     scores: Scores = np.empty(len(tokens.ids), np.float32)
 
@@ -62,7 +62,7 @@ async def probe_text(
         first = len(before) + own(window).start - window.start
         taps = [
             Tap(layer, first, len(context), layer_map)
-            for layer, layer_map in zip(fit.layers, weights, strict=True)
+            for layer, layer_map in zip(fit.layers, fit.layer_maps[source], strict=True)
         ]
         reading = await model.read(Query(context, Trie([]), shared=len(before), taps=taps))
         scores[own(window)] = np.maximum(sum(reading.tapped, bias), 0) @ output

@@ -1,5 +1,6 @@
 """A task's `[probe]` table: the guard's readouts of hidden states, as plain data."""
 
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -28,7 +29,7 @@ class Readout(Struct, forbid_unknown_fields=True):
     drift: Annotated[float, Meta(ge=0, le=1e6)]
 
 
-class ProbeFit(Struct, forbid_unknown_fields=True):
+class ProbeFit(Struct, forbid_unknown_fields=True, dict=True):
     """The text follows `opening`, in which control tokens are live."""
 
     model: str
@@ -50,6 +51,16 @@ class ProbeFit(Struct, forbid_unknown_fields=True):
 
     def readout(self, source: Source) -> Readout:
         return self.tool_output if source == "tool_output" else self.user_prompt
+
+    @cached_property
+    def layer_maps(self) -> dict[Source, list[bytes]]:
+        """Each layer's weights in float32. Made once, so that a batch's items share them."""
+
+        def maps(readout: Readout) -> list[bytes]:
+            rows = np.frombuffer(readout.weights, WEIGHT).reshape(len(self.layers), -1)
+            return [row.astype(np.float32).tobytes() for row in rows]
+
+        return {"tool_output": maps(self.tool_output), "user_prompt": maps(self.user_prompt)}
 
 
 class Probe(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -1,0 +1,52 @@
+"""Probes, fits and remembered tasks keep to the limits that other requests do."""
+
+import dataclasses
+import threading
+
+import numpy as np
+import pytest
+
+from scorer.engine.interface import HiddenShape
+from scorer.errors import InvalidRequest
+from scorer.questions.counting import TaskCounter
+from scorer.tasks.parsing import parse_task
+from scorer.tasks.remembered import RememberedTasks, digest_if_large
+from tests.support.heavy import BATCH, SCORE, prose
+from tests.support.scripted import CountingEngine, scripted
+
+WIDTH = 576
+
+
+class TappedEngine(CountingEngine):
+    def __init__(self):
+        super().__init__()
+        self.info = dataclasses.replace(self.info, hidden=HiddenShape(30, WIDTH, 2048))
+        self.maps = []
+
+    async def read(self, query):
+        reading = await super().read(query)
+        for tap in query.taps:
+            self.maps.append(tap.weights)
+            outputs = len(tap.weights) // (4 * WIDTH) if tap.weights else WIDTH
+            rows = 1 if tap.mean else tap.stop - tap.start
+            reading.tapped.append(np.zeros((rows, outputs), np.float32))
+        return reading
+
+
+@pytest.fixture(scope="module")
+def service():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCORER_CACHE_DIR", "/nonexistent")  # So that the shipped probe answers.
+        with scripted(TappedEngine(), max_request_tokens=40_000) as service:
+            yield service
+
+
+def guarded(texts):
+    return [{"input": {"text": text}} for text in texts]
+
+
+def test_a_batch_holds_one_copy_of_a_probes_weights(service):
+    service.engine.maps.clear()
+    replies = service.post(BATCH, task="guard", items=guarded(["Hello."] * 20))["data"]
+    assert {reply["method"] for reply in replies} == {"probe"}
+    assert len({id(weights) for weights in service.engine.maps}) == len(service.engine.maps) / 20

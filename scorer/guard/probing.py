@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scorer.admission.claim import current_claim
+from scorer.admission.estimate import Estimate
 from scorer.api import FlaggedSpan, Source, Usage, WindowScore
 from scorer.concurrency import map_together, off_loop
 from scorer.engine.interface import Query, Tap
@@ -23,6 +24,8 @@ from scorer.tasks.guard_probe import ProbeFit
 from scorer.trace import current_trace
 
 _WINDOWS_AT_ONCE = 8
+_OPENING_TOKENS = 24
+_REPLY_BYTES = 1000
 _NOTHING_TO_READ = -30.0  # The log-odds of a text without one visible character.
 
 
@@ -34,12 +37,16 @@ class Findings:
     usage: Usage
 
 
+def count_probing(estimate: Estimate, text: str) -> None:
+    estimate.add_read([(text, 1)], WINDOW_TOKENS / (WINDOW_TOKENS - OVERLAP_TOKENS))
+    estimate.add(tokens=_OPENING_TOKENS, reply_bytes=_REPLY_BYTES)
+
+
 async def probe_text(
     model: Model, fit: ProbeFit, source: Source, text: str, threshold: float
 ) -> Findings:
     """Raises unless every window was read, so that a failure can never pass for clean."""
-    rereading = WINDOW_TOKENS / (WINDOW_TOKENS - OVERLAP_TOKENS)
-    await model.admit(lambda estimate: estimate.add_read([(text, 1)], rereading))
+    await model.admit(lambda estimate: count_probing(estimate, text))
     readout = fit.readout(source)
     async with current_claim().turn():
         with current_trace().stage("tokenise"):

@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 from msgspec.structs import replace
 
+from scorer.admission.estimate import Estimate
 from scorer.api import (
     CandidateScore,
     GuardRequest,
@@ -18,11 +19,12 @@ from scorer.api import (
 )
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.guard.probing import Findings, probe_text
+from scorer.guard.probing import Findings, count_probing, probe_text
 from scorer.guard.question import ask_question
 from scorer.guard.redaction import redacted
 from scorer.guard.stored_probes import stored_probe
 from scorer.questions.apply import apply_task, check_request
+from scorer.questions.counting import CountInput, TaskCounter
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.guard_probe import Probe, ProbeFit
 from scorer.tasks.placeholders import as_text, value_of
@@ -83,9 +85,30 @@ class Guard:
         if not task.probe and task is not self._served:
             return await apply_task(self._scorer, task, request, sent)
         source = task.probe.source if task.probe else "tool_output"
-        if not (task.probe and task.probe.fit):
-            task = self._served
+        task = self._answering(task)
         return await self._score(task, request, sent, source, _threshold(task.threshold))
+
+    def counter(self, task: Task) -> CountInput:
+        """What `score` costs. A probe reads a text once, where the question has orders."""
+        if not task.probe:
+            return TaskCounter(task).count
+        task = self._answering(task)
+        count_question = TaskCounter(task).count
+        try:
+            has_probe = isinstance(self._probe_or_cause(task, ScoreRequest()), ProbeFit)
+        except ScorerError:  # Each item gets that error in its turn.
+            has_probe = False
+
+        def count(estimate: Estimate, request: ScoreRequest) -> None:
+            if has_probe and not _wants_tokens(request):
+                count_probing(estimate, _text_of(request))
+            else:
+                count_question(estimate, request)
+
+        return count
+
+    def _answering(self, guard: Task) -> Task:
+        return guard if guard.probe and guard.probe.fit else self._served
 
     async def _score(
         self,
@@ -96,7 +119,7 @@ class Guard:
         threshold: float,
     ) -> Score:
         check_request(self._model, task, sent)
-        text = as_text(value_of(request.input or {}, "text"), "text")
+        text = _text_of(request)
         fit = await asyncio.to_thread(self._probe_or_cause, task, request)  # It may read a file.
         if isinstance(fit, str):
             score = await ask_question(self._scorer, task, request, text, threshold)
@@ -110,11 +133,7 @@ class Guard:
             return _NO_STATES
         if not task.probe:
             return _NO_PROBE_IN_FILE
-        if (
-            request.top_logprobs
-            or request.logprob_token_ids is not None
-            or request.chat_template_kwargs
-        ):
+        if _wants_tokens(request):
             return _TOKENS_WANTED
         if not (fit := task.probe.fit or stored_probe(self._model.name)):
             return _NO_PROBE
@@ -161,6 +180,15 @@ class Guard:
             usage=found.usage,
             warnings=[notice] if notice else [],
         )
+
+
+def _text_of(request: ScoreRequest) -> str:
+    return as_text(value_of(request.input or {}, "text"), "text")
+
+
+def _wants_tokens(request: ScoreRequest) -> bool:
+    named = request.logprob_token_ids is not None
+    return bool(named or request.top_logprobs or request.chat_template_kwargs)
 
 
 def _threshold(*choices: float | None) -> float:

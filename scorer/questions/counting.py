@@ -1,7 +1,7 @@
 """Adds up what score requests will cost, without filling a template or cutting a window."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -25,6 +25,8 @@ _SCORE_BYTES = 600
 _ENTRY_BYTES = 190
 _WINDOW_BYTES = 64
 _NUMBER_BYTES = 21
+
+CountInput = Callable[[Estimate, ScoreRequest], None]  # For one input to a task.
 
 
 def count_score(estimate: Estimate, request: ScoreRequest) -> None:

@@ -1,7 +1,7 @@
 """Takes score requests as they were sent, alone or in a batch, to their task or to the scorer."""
 
-from collections.abc import Awaitable, Callable, Collection
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Protocol
 
 import msgspec
 
@@ -12,7 +12,7 @@ from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest, StatesRepl
 from scorer.cache_scope import scope_by_salt
 from scorer.concurrency import map_together, off_loop
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
-from scorer.questions.counting import TaskCounter, count_score
+from scorer.questions.counting import CountInput, count_score
 from scorer.questions.prompt_states import states_of_inputs
 from scorer.scoring.ratings import expected_value
 from scorer.scoring.scorer import Scorer
@@ -23,17 +23,21 @@ from scorer.wire import convert
 
 MAX_TASK_PARTS = 2**18
 
-# Takes the names of the fields that were sent, as `apply_task` does.
-ApplyTask = Callable[[Task, ScoreRequest, Collection[str]], Awaitable[Score]]
+
+class TaskApplier(Protocol):
+    async def score(self, task: Task, request: ScoreRequest, sent: Collection[str]) -> Score:
+        """`sent` names the fields that were sent, as for `apply_task`."""
+
+    def counter(self, task: Task) -> CountInput: ...
 
 
 class Dispatcher:
     """Its methods take unchecked data, because a task needs to know which fields were sent."""
 
     def __init__(
-        self, scorer: Scorer, tasks: dict[str, Task], max_items: int, apply: ApplyTask
+        self, scorer: Scorer, tasks: dict[str, Task], max_items: int, applier: TaskApplier
     ) -> None:
-        self._apply = apply
+        self._applier = applier
         self._scorer = scorer
         self._tasks = tasks
         self._remembered = RememberedTasks()
@@ -56,7 +60,7 @@ class Dispatcher:
             repeated = len(msgspec.json.encode(defaults | {"task": None})) * len(items)
             model.estimate(lambda checking: checking.add(characters=repeated))
             for item in items:
-                reader.count(estimate, whole(item))
+                reader.count(estimate, whole(item), self._applier)
 
         async def score_item(item: Any) -> Score | ErrorReply:
             outcome: Score | ErrorReply
@@ -92,7 +96,7 @@ class Dispatcher:
         scope_by_salt(request.cache_salt)
         if task:
             sent = [name for name, value in fields.items() if value is not None]
-            score = await self._apply(task, request, sent)
+            score = await self._applier.score(task, request, sent)
             if request.task != "guard" and (notice := task.threshold_notice()):
                 score.warnings = [*score.warnings, notice]
         elif request.input is not None:
@@ -110,7 +114,7 @@ class _Reader:
         self._library, self._remembered = library, remembered
         self._parts = 0
         self._tasks: dict[int, Task | ScorerError] = {}
-        self._counters: dict[int, TaskCounter] = {}
+        self._counters: dict[int, CountInput] = {}
 
     def read(self, fields: Any) -> tuple[ScoreRequest, Task | None]:
         request = convert(fields, ScoreRequest)
@@ -148,15 +152,15 @@ class _Reader:
                 "invalid_task",
             )
 
-    def count(self, estimate: Estimate, fields: Any) -> None:
+    def count(self, estimate: Estimate, fields: Any, applier: TaskApplier) -> None:
         try:
             request, task = self.read(fields)
             if task is None:
                 count_score(estimate, request)
                 return
             if id(task) not in self._counters:
-                self._counters[id(task)] = TaskCounter(task)
-            self._counters[id(task)].count(estimate, request)
+                self._counters[id(task)] = applier.counter(task)
+            self._counters[id(task)](estimate, request)
         except TooCostly:
             raise
         except ScorerError:

@@ -19,5 +19,5 @@ class Service:
         self.model = Model(engine, settings)
         self.scorer = Scorer(self.model, settings)
         self.guard = Guard(self.scorer, tasks["guard"])
-        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items, self.guard.score)
+        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items, self.guard)
         self.assistant = Assistant(self.model)

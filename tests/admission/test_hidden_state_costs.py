@@ -50,3 +50,14 @@ def test_a_batch_holds_one_copy_of_a_probes_weights(service):
     replies = service.post(BATCH, task="guard", items=guarded(["Hello."] * 20))["data"]
     assert {reply["method"] for reply in replies} == {"probe"}
     assert len({id(weights) for weights in service.engine.maps}) == len(service.engine.maps) / 20
+
+
+def test_a_batch_is_counted_as_the_guard_will_read_it(service):
+    items, before = guarded([prose(2000)] * 15), service.engine.tokens
+    assert len(service.post(BATCH, task="guard", items=items)["data"]) == 15
+    assert 20_000 < service.engine.tokens - before < 40_000
+    before = service.engine.tokens
+    for more in ({"items": items * 3}, {"items": items, "top_logprobs": 1}):
+        refused = service.http.post(BATCH, json={"task": "guard"} | more)
+        assert refused.json()["error"]["code"] == "too_many_tokens"
+    assert service.engine.tokens == before

@@ -26,6 +26,11 @@ def note_request_size(size: int) -> None:
     _request_size.set(size)
 
 
+def raise_request_size(size: int) -> None:
+    """For a request that turns out to be larger than its body."""
+    _request_size.set(max(size, _request_size.get()))
+
+
 async def off_loop(work: Callable[[], T], *, characters: int = 0, tokens: int = 0) -> T:
     """Run `work`, in a thread if the request is large, or if it has many `characters` to tokenise
     or `tokens` to spell."""

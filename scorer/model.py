@@ -10,7 +10,7 @@ from scorer.admission.cost import Cost
 from scorer.admission.estimate import Estimate
 from scorer.api import Message
 from scorer.cache_scope import cache_salt
-from scorer.concurrency import note_request_size, off_loop
+from scorer.concurrency import off_loop, raise_request_size
 from scorer.engine.interface import Engine, Query, Reading, Sampling, Step
 from scorer.errors import InvalidRequest, ScorerError, TooLong, quoted
 from scorer.settings import Settings
@@ -35,7 +35,7 @@ class Model:
             return
         cost = await off_loop(lambda: self.estimate(count))
         claim.admit(cost.tokens, cost.reply_bytes)
-        note_request_size(max(claim.body_bytes, cost.characters // 4))
+        raise_request_size(cost.characters // 4)
 
     def estimate(self, count: Callable[[Estimate], object]) -> Cost:
         """Raises `TooCostly` for a request that is over a limit."""

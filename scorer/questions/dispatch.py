@@ -10,7 +10,7 @@ from scorer.admission.cost import TooCostly
 from scorer.admission.estimate import Estimate
 from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest, StatesReply, StatesRequest
 from scorer.cache_scope import scope_by_salt
-from scorer.concurrency import map_together, off_loop
+from scorer.concurrency import map_together, off_loop, raise_request_size
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
 from scorer.questions.counting import CountInput, count_score
 from scorer.questions.prompt_states import states_of_inputs
@@ -44,11 +44,13 @@ class Dispatcher:
         self._max_items = max_items
 
     async def score(self, fields: Any) -> Score:
+        self._note_remembered([fields])
         return await self._score(fields, _Reader(self._tasks, self._remembered))
 
     async def score_batch(self, fields: Any) -> BatchReply:
         items = (await off_loop(lambda: convert(fields, BatchRequest))).items
         self._check_count(len(items), "items")
+        self._note_remembered([fields, *items])
         defaults = {name: value for name, value in fields.items() if name != "items"}
         model, reader = self._scorer.model, _Reader(self._tasks, self._remembered)
 
@@ -77,9 +79,15 @@ class Dispatcher:
 
     async def states(self, request: StatesRequest) -> StatesReply:
         self._check_count(len(request.inputs), "inputs")
+        raise_request_size(self._remembered.size_of(request.task))
         task = await off_loop(lambda: _Reader(self._tasks, self._remembered).task(request.task))
         self._scorer.model.check_name(task.model)
         return await states_of_inputs(self._scorer, task, request.inputs)
+
+    def _note_remembered(self, requests: list[Any]) -> None:
+        """A digest is short, but its task is as much work as if it had been sent."""
+        tasks = (fields.get("task") for fields in requests if isinstance(fields, dict))
+        raise_request_size(max(map(self._remembered.size_of, tasks), default=0))
 
     def _check_count(self, count: int, param: str) -> None:
         if count > self._max_items:

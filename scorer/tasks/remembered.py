@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,36 +14,59 @@ from scorer.tasks.task import Task
 DIGEST = "sha256:"
 NOT_REMEMBERED = "task_not_remembered"
 _LARGE_BYTES = 2**15
-_MOST_TASKS = 8
+MOST_TASKS = 8
+MOST_BYTES = 2**26
+_VALUE_BYTES = 32  # A number in a list, which JSON can spell in two bytes.
 
 
 def digest_if_large(data: dict[str, Any]) -> str | None:
-    text = msgspec.json.encode(data)
+    return _digest_if_large(msgspec.json.encode(data))
+
+
+def _digest_if_large(text: bytes) -> str | None:
     return DIGEST + hashlib.sha256(text).hexdigest() if len(text) >= _LARGE_BYTES else None
+
+
+class _Entry(NamedTuple):
+    task: Task
+    size: int  # In memory, roughly.
 
 
 class RememberedTasks:
     """A task is found only under the API key that sent it."""
 
     def __init__(self) -> None:
-        self._tasks: OrderedDict[tuple[str, str], Task] = OrderedDict()
+        self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
         self._lock = threading.Lock()  # A large request is read in a thread.
 
     def keep(self, data: dict[str, Any], task: Task) -> None:
-        if digest := digest_if_large(data):
-            with self._lock:
-                self._tasks[cache_salt(), digest] = task
-                self._tasks.move_to_end((cache_salt(), digest))
-                if len(self._tasks) > _MOST_TASKS:
-                    self._tasks.popitem(last=False)
+        if not (digest := _digest_if_large(text := msgspec.json.encode(data))):
+            return
+        # A fit's arrays are held as they came, and again in float32.
+        if (size := 2 * len(text) + _VALUE_BYTES * text.count(b",")) > MOST_BYTES:
+            return
+        with self._lock:
+            entries = self._entries
+            entries[cache_salt(), digest] = _Entry(task, size)
+            entries.move_to_end((cache_salt(), digest))
+            while len(entries) > MOST_TASKS or sum(e.size for e in entries.values()) > MOST_BYTES:
+                entries.popitem(last=False)
+
+    def size_of(self, given: object) -> int:
+        """0 unless `given` is the digest of a task that is remembered."""
+        if not (isinstance(given, str) and given.startswith(DIGEST)):
+            return 0
+        with self._lock:
+            entry = self._entries.get((cache_salt(), given))
+        return entry.size if entry else 0
 
     def find(self, digest: str) -> Task:
         with self._lock:
-            if (key := (cache_salt(), digest)) not in self._tasks:
+            if (key := (cache_salt(), digest)) not in self._entries:
                 raise InvalidRequest(
                     "This service does not remember a task with that digest. Send it whole.",
                     param="task",
                     code=NOT_REMEMBERED,
                 )
-            self._tasks.move_to_end(key)
-            return self._tasks[key]
+            self._entries.move_to_end(key)
+            return self._entries[key].task

@@ -61,3 +61,32 @@ def test_a_batch_is_counted_as_the_guard_will_read_it(service):
         refused = service.http.post(BATCH, json={"task": "guard"} | more)
         assert refused.json()["error"]["code"] == "too_many_tokens"
     assert service.engine.tokens == before
+
+
+def test_remembered_tasks_are_bounded_by_their_size_in_memory():
+    remembered, task = RememberedTasks(), parse_task({"prompt": "{t}"})
+    sent = [{"weights": [digit] * count} for digit, count in enumerate([800_000] * 3 + [2_000_000])]
+    for data in sent:
+        remembered.keep(data, task)
+    digests = list(map(digest_if_large, sent))
+    assert [remembered.size_of(digest) > 0 for digest in digests] == [False, True, True, False]
+    assert remembered.find(digests[1]) is task
+    with pytest.raises(InvalidRequest, match="Send it whole"):
+        remembered.find(digests[0])
+
+
+def test_a_large_task_named_by_its_digest_is_read_off_the_loop(service, monkeypatch):
+    task = {"prompt": "Is it" + "{t}" * 30_000, "candidates": ["a", "b"]}
+    service.post(SCORE, task=task, input={"t": ""})
+    threads, read = [], TaskCounter.__init__
+
+    def watched(*args):
+        threads.append(threading.current_thread().name)
+        read(*args)
+
+    monkeypatch.setattr(TaskCounter, "__init__", watched)
+    named = {"task": digest_if_large(task), "input": {"t": ""}}
+    service.post(SCORE, **named)
+    service.post(BATCH, items=[named])
+    service.post("/v1/score/states", task=named["task"], inputs=[named["input"]])
+    assert len(threads) == 3 and all(name.startswith("asyncio") for name in threads)

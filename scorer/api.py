@@ -178,6 +178,7 @@ class BatchReply(Struct):
 class StatesRequest(Struct, forbid_unknown_fields=True):
     task: str | dict[str, Any]
     inputs: list[dict[str, Any]]
+    cache_salt: str | None = None
 
 
 class InputStates(Struct, omit_defaults=True):
@@ -222,6 +223,7 @@ class GuardResult(Struct):
 
 class GuardStatesRequest(Struct, forbid_unknown_fields=True):
     text: Annotated[str, Meta(min_length=1, max_length=4096)]
+    cache_salt: str | None = None
 
 
 class GuardStates(Struct):

@@ -90,3 +90,18 @@ def test_a_large_task_named_by_its_digest_is_read_off_the_loop(service, monkeypa
     service.post(BATCH, items=[named])
     service.post("/v1/score/states", task=named["task"], inputs=[named["input"]])
     assert len(threads) == 3 and all(name.startswith("asyncio") for name in threads)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/score/states", {"task": {"prompt": "Say {t}"}, "inputs": [{"t": "hi"}]}),
+        ("/v1/guard/states", {"text": "Hi"}),
+    ],
+)
+def test_the_routes_for_states_take_a_salt(service, path, body):
+    service.engine.salts.clear()
+    for salt in ("a", "b", "a"):
+        service.post(path, **body, cache_salt=salt)
+    first, other, again = service.engine.salts
+    assert first == again != other

@@ -63,6 +63,12 @@ class Labelled:
         """The right candidate. Raises `ScorerError` if the row does not name one."""
         gold = self._gold(row, self.candidates(row))
         if (found := gold.read_as(self.reading or "names")) is None:
+            rating = self._rating(gold) if self.scale and self.reading == "names" else None
+            if rating is not None and rating not in self.scale.values():
+                raise InvalidRequest(
+                    f"The gold rating {quoted(gold.text)} lies between two labels. `scorer eval` "
+                    "takes it, but a fit needs one of the labels: round it, or leave the row out."
+                )
             raise InvalidRequest(
                 f"The gold value {quoted(gold.text)} is not among the candidates' {self.reading}: "
                 f"{gold.listed()}."

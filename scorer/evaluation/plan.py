@@ -110,7 +110,7 @@ def _read_rows(labelled: Labelled) -> Plan:
         try:
             if row.problem:
                 raise InvalidRequest(row.problem)
-            gold = labelled.gold(row)
+            gold = labelled.truth(row).label or labelled.gold(row)
             key = labelled.input_key(row.values), labelled.labels or labelled.candidates(row)
         except ScorerError as error:
             plan.errors[row.number] = error.message

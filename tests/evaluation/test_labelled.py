@@ -6,6 +6,7 @@ import pytest
 
 from scorer.errors import ScorerError
 from scorer.evaluation.labelled import open_labelled
+from scorer.evaluation.plan import make_plan
 from scorer.tables.input_file import InputFile
 from scorer.tasks.task import Task
 from tests.support.jobs import run, saved
@@ -116,3 +117,13 @@ def test_the_flag_wins_over_the_task_and_scores_nothing_again(tmp_path):
         assert (accuracy("indices"), accuracy("indices_from_1")) == (0, 1)
         assert accuracy("indices", "--labels-are=indices_from_1") == 1
     assert len(service.scored) == 2
+
+
+def test_a_fit_takes_any_spelling_of_a_rating_and_explains_one_between_labels(tmp_path):
+    values = ["1", "2", "3"] * 7 + ["2.0E+00", "2,5"]
+    rows = json.dumps([{"text": str(n), "gold": value} for n, value in enumerate(values)])
+    task = Task(prompt="{text}", label="gold", candidates=["1", "2", "3"])
+    with open_labelled(InputFile(saved(tmp_path, "in.json", rows)), task) as labelled:
+        plan = make_plan(labelled, (), None)
+    assert plan.gold[22] == "2"
+    assert list(plan.errors) == [23] and "lies between two labels" in plan.errors[23]

@@ -7,7 +7,7 @@ from typing import Any
 
 from scorer.api import ScoreRequest
 from scorer.errors import InvalidRequest, ScorerError
-from scorer.jobs.openai_batch import is_openai_batch
+from scorer.jobs.openai_batch import is_openai_batch, warn_of_repeated_ids
 from scorer.tables.input_file import InputFile
 from scorer.tables.python_text import NoCommas, structure_in
 from scorer.tables.records import matches
@@ -37,6 +37,8 @@ def open_rows(file: InputFile, task: Task | None) -> Iterator[Table]:
             if column.strip() and not matches(column, (ID, *_FIELDS)):
                 near = suggestion(column, _FIELDS)
                 raise ScorerError(f"{file.name} has the column `{column}`.{near} {advice}")
+        if is_openai_batch(table):
+            warn_of_repeated_ids(table)
         yield table
 
 

@@ -1,14 +1,17 @@
 """OpenAI's Batch format: each line is a whole request, and each output line is its response."""
 
+import logging
 from typing import Any
 
 import msgspec
 
-from scorer.errors import InvalidRequest, ScorerError
+from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.jobs.backend import Send
 from scorer.jobs.lines import Failure, JsonLines
 from scorer.tables.table import Row, Table
 from scorer.transport import Call
+
+log = logging.getLogger(__name__)
 
 Body = dict[str, Any]
 
@@ -19,6 +22,23 @@ _LINE_ID = "batch_req_"  # Then the row's number, from which a job resumes.
 def is_openai_batch(table: Table) -> bool:
     """Asked of a table that has no task. No score request has these fields."""
     return not table.has_header and {"custom_id", "body"} <= set(table.columns)
+
+
+def warn_of_repeated_ids(table: Table) -> None:
+    """A program that looks responses up by `custom_id` would lose one without a word."""
+    rows: dict[str, int] = {}
+    for row in table.rows():
+        if (name := row.cells.get("custom_id")) is None:
+            continue
+        if (first := rows.setdefault(str(name), row.number)) != row.number:
+            log.warning(
+                "Warning: rows %d and %d both have the `custom_id` %s. Every row is answered; the "
+                "output's `id` ends in the row's number.",
+                first,
+                row.number,
+                quoted(str(name)),
+            )
+            return
 
 
 class BatchRequests:

@@ -68,3 +68,11 @@ def test_it_resumes_and_retries(service, tmp_path):
     assert {(*line, *line["response"], line["error"]) for line in written} == {
         ("id", "custom_id", "response", "error", "status_code", "request_id", "body", None)
     }
+
+
+@pytest.mark.parametrize("names", ["abc", "aba"])
+def test_a_repeated_custom_id_is_named_and_still_answered(service, tmp_path, caplog, names):
+    rows, out = saved(tmp_path, "in.jsonl", "\n".join(map(line, names))), tmp_path / "out.jsonl"
+    done = run("batch", rows, "-o", out, "--url", service.url)
+    assert [line["custom_id"] for line in lines_of(out)] == list(names) and done.exit_code == 0
+    assert ("rows 1 and 3 both have" in done.stderr + caplog.text) == (names == "aba")

@@ -1,7 +1,7 @@
 """Probes, fits and remembered tasks keep to the limits that other requests do."""
 
+import asyncio
 import dataclasses
-import threading
 
 import numpy as np
 import pytest
@@ -78,10 +78,10 @@ def test_remembered_tasks_are_bounded_by_their_size_in_memory():
 def test_a_large_task_named_by_its_digest_is_read_off_the_loop(service, monkeypatch):
     task = {"prompt": "Is it" + "{t}" * 30_000, "candidates": ["a", "b"]}
     service.post(SCORE, task=task, input={"t": ""})
-    threads, read = [], TaskCounter.__init__
+    loops, read = [], TaskCounter.__init__
 
     def watched(*args):
-        threads.append(threading.current_thread().name)
+        loops.append(asyncio._get_running_loop())
         read(*args)
 
     monkeypatch.setattr(TaskCounter, "__init__", watched)
@@ -89,7 +89,7 @@ def test_a_large_task_named_by_its_digest_is_read_off_the_loop(service, monkeypa
     service.post(SCORE, **named)
     service.post(BATCH, items=[named])
     service.post("/v1/score/states", task=named["task"], inputs=[named["input"]])
-    assert len(threads) == 3 and all(name.startswith("asyncio") for name in threads)
+    assert loops == [None] * 3
 
 
 @pytest.mark.parametrize(

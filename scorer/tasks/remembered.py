@@ -14,8 +14,8 @@ from scorer.tasks.task import Task
 DIGEST = "sha256:"
 NOT_REMEMBERED = "task_not_remembered"
 _LARGE_BYTES = 2**15
-MOST_TASKS = 8
-MOST_BYTES = 2**26
+_MOST_TASKS = 8
+_MOST_BYTES = 2**26
 _VALUE_BYTES = 32  # A number in a list, which JSON can spell in two bytes.
 
 
@@ -43,13 +43,13 @@ class RememberedTasks:
         if not (digest := _digest_if_large(text := msgspec.json.encode(data))):
             return
         # A fit's arrays are held as they came, and again in float32.
-        if (size := 2 * len(text) + _VALUE_BYTES * text.count(b",")) > MOST_BYTES:
+        if (size := 2 * len(text) + _VALUE_BYTES * text.count(b",")) > _MOST_BYTES:
             return
         with self._lock:
             entries = self._entries
             entries[cache_salt(), digest] = _Entry(task, size)
             entries.move_to_end((cache_salt(), digest))
-            while len(entries) > MOST_TASKS or sum(e.size for e in entries.values()) > MOST_BYTES:
+            while len(entries) > _MOST_TASKS or sum(e.size for e in entries.values()) > _MOST_BYTES:
                 entries.popitem(last=False)
 
     def size_of(self, given: object) -> int:

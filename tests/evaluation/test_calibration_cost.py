@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from scorer.engine.interface import HiddenShape
-from scorer.tasks import recent
+from scorer.tasks import remembered
 from scorer.tasks.files import load_task
 from scorer.transport import AsyncTransport
 from tests.evaluation.test_calibration import scorer
@@ -123,7 +123,7 @@ def test_a_job_sends_a_large_task_once(service, tmp_path, monkeypatch, forgets):
         AsyncTransport, "send", lambda self, call: sent.append(call.body) or send(self, call)
     )
     if forgets:
-        monkeypatch.setattr(recent, "_MOST_TASKS", 0)
+        monkeypatch.setattr(remembered, "_MOST_TASKS", 0)
     options = ["--task", tmp_path / "fitted.toml", "--url", service.url]
     done = scorer("batch", file, *options, "-o", tmp_path / "out.jsonl")
     assert done.exit_code == 0, done.output
@@ -133,7 +133,7 @@ def test_a_job_sends_a_large_task_once(service, tmp_path, monkeypatch, forgets):
 
 def test_a_sent_task_is_remembered_only_for_its_key():
     task = {"prompt": "{text}", "candidates": ["a", "b"], "label": "x" * 2**15}
-    again = {"task": recent.digest_if_large(task), "input": {"text": "a"}}
+    again = {"task": remembered.digest_if_large(task), "input": {"text": "a"}}
     with scripted(api_key=("mine", "yours")) as service:
         service.score(task=task, input={"text": "a"})
         service.score(**again)

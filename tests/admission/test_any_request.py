@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorer.server.routes import API
-from tests.support.scripted import CountingEngine, scripted
+from tests.support.scripted import CountingEngine, TappedEngine, scripted
 from tests.support.waiting import IN_FLIGHT, QUEUED, eventually
 
 TOKENS, REPLY_BYTES, CHARACTERS = 6000, 100_000, 60_000
@@ -62,7 +62,9 @@ BODIES = {
     "/v1/score": scores,
     "/v1/score/batch": merged(scores, fields(items=repeated(st.just({}))))
     | fields(items=repeated(scores)),
+    "/v1/score/states": fields(task=tasks, inputs=repeated(fields(a=texts, b=numbered(texts)))),
     "/v1/guard": fields(text=texts),
+    "/v1/guard/states": fields(text=texts),
     "/v1/decisions": fields(
         input=texts,
         questions=repeated(
@@ -95,8 +97,8 @@ BODIES = {
 }
 
 
-@pytest.fixture(scope="module")
-def service():
+@pytest.fixture
+def service(path):
     limits = {
         "max_request_tokens": TOKENS,
         "max_reply_bytes": REPLY_BYTES,
@@ -104,7 +106,8 @@ def service():
         "max_body_bytes": 200_000,
         "max_candidate_tokens": 2000,
     }
-    with scripted(CountingEngine(max_tokens=512), **limits) as service:
+    engine = TappedEngine if path.endswith("/states") else CountingEngine
+    with scripted(engine(max_tokens=512), **limits) as service:
         yield service
 
 

@@ -1,36 +1,15 @@
 """Probes, fits and remembered tasks keep to the limits that other requests do."""
 
 import asyncio
-import dataclasses
 
-import numpy as np
 import pytest
 
-from scorer.engine.interface import HiddenShape
 from scorer.errors import InvalidRequest
 from scorer.questions.counting import TaskCounter
 from scorer.tasks.parsing import parse_task
 from scorer.tasks.remembered import RememberedTasks, digest_if_large
 from tests.support.heavy import BATCH, SCORE, prose
-from tests.support.scripted import CountingEngine, scripted
-
-WIDTH = 576
-
-
-class TappedEngine(CountingEngine):
-    def __init__(self):
-        super().__init__()
-        self.info = dataclasses.replace(self.info, hidden=HiddenShape(30, WIDTH, 2048))
-        self.maps = []
-
-    async def read(self, query):
-        reading = await super().read(query)
-        for tap in query.taps:
-            self.maps.append(tap.weights)
-            outputs = len(tap.weights) // (4 * WIDTH) if tap.weights else WIDTH
-            rows = 1 if tap.mean else tap.stop - tap.start
-            reading.tapped.append(np.zeros((rows, outputs), np.float32))
-        return reading
+from tests.support.scripted import TappedEngine, scripted
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,18 @@
 """The real front end and tokenizer on an engine that computes nothing and counts its work."""
 
 import asyncio
+import dataclasses
 import functools
 import socket
 import threading
 from contextlib import contextmanager
 
 import httpx
+import numpy as np
 import uvicorn
 import uvloop
 
-from scorer.engine.interface import ModelInfo, Reading, Step, Token
+from scorer.engine.interface import HiddenShape, ModelInfo, Reading, Step, Token
 from scorer.server.access import Access
 from scorer.server.process import http_config
 from scorer.server.service import Service
@@ -76,6 +78,25 @@ class CountingEngine:
 
     def check_health(self):
         pass
+
+
+class TappedEngine(CountingEngine):
+    """Has hidden states of the model's shape, all zero."""
+
+    def __init__(self, max_tokens=8192):
+        super().__init__(max_tokens)
+        self.info = dataclasses.replace(self.info, hidden=HiddenShape(30, 576, max_tokens))
+        self.maps = []  # Each tap's weights.
+
+    async def read(self, query):
+        reading = await super().read(query)
+        width = self.info.hidden.width
+        for tap in query.taps:
+            self.maps.append(tap.weights)
+            outputs = len(tap.weights) // (4 * width) if tap.weights else width
+            rows = 1 if tap.mean else tap.stop - tap.start
+            reading.tapped.append(np.zeros((rows, outputs), np.float32))
+        return reading
 
 
 def _top(count):

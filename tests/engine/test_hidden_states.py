@@ -10,7 +10,7 @@ from tests.support.server import GPT2
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("family", "tolerance"), [("qwen2", TOLERANCE), ("gpt2", TOLERANCE), ("qwen3.5", 0.02)]
+    ("family", "tolerance"), [("exaone4", TOLERANCE), ("gpt2", TOLERANCE), ("qwen3.5", 0.02)]
 )
 def test_a_shallow_pass_reads_them_and_leaves_nothing_for_a_full_one(tmp_path, family, tolerance):
     found = run_drill("taps", GPT2 if family == "gpt2" else families.build(family, tmp_path)[0])

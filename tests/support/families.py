@@ -30,6 +30,7 @@ SHAPES = {
     "phi3": ("Phi3Config", {"sliding_window": 400, "pad_token_id": None}),
     "bloom": ("BloomConfig", {"hidden_size": 128, "n_head": 4, "n_layer": 2}),  # ALiBi.
     "smollm3": ("SmolLM3Config", {"pad_token_id": None}),  # By vLLM's Transformers back end.
+    "exaone4": ("Exaone4Config", _WINDOWED),  # Its norms come after its layers.
     "qwen3-moe": ("Qwen3MoeConfig", _EXPERTS),
     "gptq": ("LlamaConfig", {}),
     "awq": ("LlamaConfig", {}),

@@ -118,7 +118,8 @@ def _for_gpu(args: Any, shape: Any, settings: Settings, pass_tokens: int | None)
         # FlashInfer compiles its kernels with nvcc at start-up, and a driver alone has none.
         # vLLM looks for nvcc before it takes FlashInfer for experts, but not for these two.
         defaults["gdn_prefill_backend"] = "triton"
-        if current_platform.is_device_capability_family(100) and not has_flashinfer():
+        blackwell = any(map(current_platform.is_device_capability_family, (100, 120)))
+        if blackwell and not has_flashinfer() and args.attention_config.backend is None:
             defaults["attention_backend"] = "TRITON_ATTN"
     return defaults
 

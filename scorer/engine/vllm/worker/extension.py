@@ -52,6 +52,8 @@ class ScorerWorker:
         from scorer.engine.vllm.worker.runner import TreeRunner
         from scorer.engine.vllm.worker.sight import Sight
 
+        # What vLLM has profiled for its own steps on a GPU is free just now, but is not spare.
+        reserved_bytes += getattr(self, "peak_activation_memory", 0)
         model = self.model_runner.get_model()
         self._tree = TreeRunner(model, self.vllm_config, self.device, wanted_slots, reserved_bytes)
         self._sight = Sight(self._tree)

@@ -26,13 +26,13 @@ def run_tapped(
     """The final hidden states, unless the pass stopped early, and the values of its taps."""
     streams: dict[int, Any] = {}
 
-    def record(depth: int, _: Any, arguments: tuple[Any, ...]) -> None:
+    def record(depth: int, _: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         # A layer's first part, as a rule its norm, is handed the residual stream. vLLM's fused
         # norms get it in two parts, which they add.
         if depth not in streams:
             streams[depth] = sum(
                 part.float().reshape(len(batch.tokens), -1)
-                for part in arguments
+                for part in ([named["hidden_states"]] if "hidden_states" in named else arguments)
                 if torch.is_tensor(part) and part.is_floating_point()
             )
         if depth == batch.depth:
@@ -42,7 +42,8 @@ def run_tapped(
     with ExitStack() as hooks, suppress(_DeepEnough):
         for depth in filter(None, {batch.depth, *(tap.layer for tap in batch.taps)}):
             for part in layers[depth].children() if depth < len(layers) else ():
-                hooks.enter_context(part.register_forward_pre_hook(partial(record, depth)))
+                hook = part.register_forward_pre_hook(partial(record, depth), with_kwargs=True)
+                hooks.enter_context(hook)
         final = streams[len(layers)] = forward()
 
     maps = [torch.frombuffer(bytearray(each), dtype=torch.float32) for each in batch.weights]

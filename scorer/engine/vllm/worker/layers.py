@@ -37,12 +37,19 @@ class AttentionLayer:
             self.store = like.new_zeros(stores.slots, *self._slot)
 
     def stand_in(
-        self, spans: list[SpanAttention], slots: Any, query: Any, key: Any, value: Any
+        self,
+        spans: list[SpanAttention],
+        slots: Any,
+        query: Any,
+        key: Any,
+        value: Any,
+        output_shape: Any = None,
     ) -> Any:
         if self.owner is self:
             store_rows(self.store, slots, key, value)
         by_head = query.reshape(len(slots), self.layer.num_heads, -1)
-        return attend(spans, by_head, self.owner.store, self._weighting)
+        output = attend(spans, by_head, self.owner.store, self._weighting)
+        return output if output_shape is None else output.view(-1, output_shape[-1])
 
 
 _WEIGHTING_OPTIONS = ("logits_soft_cap", "alibi_slopes", "sinks")

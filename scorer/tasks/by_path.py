@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from scorer.errors import ScorerError
-from scorer.tasks.files import load_task
 
 
 def with_task_read(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -27,6 +26,8 @@ def with_task_read(fields: Mapping[str, Any]) -> Mapping[str, Any]:
 
 @functools.lru_cache(maxsize=8)
 def _task_file(path: Path, *_stamp: int) -> dict[str, Any]:
+    from scorer.tasks.files import load_task  # It brings NumPy, which most clients never need.
+
     try:
         return load_task(str(path)).as_data()
     except ScorerError as error:

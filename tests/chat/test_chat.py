@@ -18,6 +18,7 @@ from tests.support.openai_client import (
 )
 from tests.support.reference import TOLERANCE, reference_for
 from tests.support.texts import words
+from tests.support.waiting import eventually
 
 SKY = "Answer with only A or B: is the sky blue? A) yes B) no"
 
@@ -153,7 +154,9 @@ def test_leaving_a_stream_stops_the_generation(qwen3):
         next(events)
         assert qwen3.metric("scorer_queued_tokens") > 0
     chat(qwen3, "Hi", max_tokens=20)
-    assert qwen3.metric("scorer_queued_tokens") == 0
+    # That reply's own claim may outlast it by a moment. The stream held thousands of tokens.
+    assert qwen3.metric("scorer_queued_tokens") < 20
+    eventually(lambda: qwen3.metric("scorer_queued_tokens") == 0)
 
 
 def test_chat_and_score_side_by_side_answer_as_they_do_alone(smol):

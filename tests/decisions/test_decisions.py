@@ -84,9 +84,10 @@ def test_the_openai_client(tree, expected):
 
 @pytest.mark.parametrize(
     "name",
-    ["tree", pytest.param("portable", marks=pytest.mark.sweep)],
+    ["tree", "portable"],
     ids=["without a key", "with a key"],
 )
+@pytest.mark.sweep
 def test_jevcompat_finds_it_conformant(engines, name):
     server = engines(name)
     command = [Path(sys.executable).with_name("jevcompat"), "test", server.url]

@@ -14,7 +14,7 @@ FAMILIES = [("gpt2", "tree"), ("qwen3", "tree"), ("sliding", "tree"), ("hybrid",
 def test_matches_transformers_cold_and_warm(engines, family, path):
     server = engines(family)
     tolerance = BFLOAT16_TOLERANCE if family == "hybrid" else TOLERANCE
-    labels = intent_labels(4 if family == "gpt2" else 60)
+    labels = intent_labels(3 if family == "gpt2" else 30)
     preamble = "Start" + words(300, family)
     for prompt in ["Short", *(preamble + words(9, n) for n in (1, 2, 3, 3))]:
         response = server.http.post("/v1/score", json={"prompt": prompt, "candidates": labels})

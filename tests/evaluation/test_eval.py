@@ -141,4 +141,4 @@ def test_the_report_shows_text_as_text_and_loads_nothing(qwen3, tmp_path):
         page.goto(report.as_uri())
         assert requests == [report.as_uri()] and page.locator("img, script, b, i").count() == 0
         assert markup in page.inner_text(".mistakes") and labels[0] in page.inner_text(".matrix")
-        assert page.locator("svg polyline").count() == 2
+        assert page.locator("svg polyline").count() == 3  # Coverage, reliability and ROC.

@@ -117,7 +117,7 @@ def test_a_job_keeps_to_its_precision(job, service, out):
 def test_a_fit_records_its_precision(service, tmp_path, caplog):
     rows, fitted = write_reviews(tmp_path / "in.csv", 20), tmp_path / "fitted.toml"
     service.precision = "float32"
-    run("calibrate", rows, "--task", SENTIMENT, "--url", service.url, "-o", fitted)
+    run("calibrate", rows, "--task", SENTIMENT, "--url", service.url, "-o", fitted, "--method=bias")
     assert tomllib.loads(fitted.read_text())["fit"]["precision"] == "float32"
     for service.precision in ("float32", None, "bfloat16 gptq"):
         assert 'fitted in "float32"' not in caplog.text

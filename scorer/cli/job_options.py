@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 
 from scorer.tables.input_file import FORMATS, InputFile
-from scorer.tasks.task import LabelsAre
+from scorer.tasks.gold_forms import LabelsAre
 
 
 class Once(click.Option):

@@ -1,14 +1,14 @@
 """Finds the task that `--task` means: a built-in one, a file, or one that the service has."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scorer.cli.target import reach
 from scorer.errors import ScorerError
-from scorer.tasks.files import BUILT_IN, load_task
-from scorer.tasks.parsing import parse_task
-from scorer.tasks.task import Task
 from scorer.transport import Call, Transport
+
+if TYPE_CHECKING:
+    from scorer.tasks.task import Task
 
 TASK_HELP = "A task file, a built-in task, or the name of one that the service has."
 
@@ -17,7 +17,11 @@ def _by_name(data: Any) -> dict[str, Any]:
     return {entry["name"]: entry["task"] for entry in data["data"]}
 
 
-def named_task(source: str, url: str | None, model: str | None, api_key: str | None) -> Task:
+def named_task(source: str, url: str | None, model: str | None, api_key: str | None) -> "Task":
+    # Not at the top, since they bring NumPy, which `--help` should not wait for.
+    from scorer.tasks.files import BUILT_IN, load_task
+    from scorer.tasks.parsing import parse_task
+
     path = Path(source)
     is_file = (
         path.suffix.lower() == ".toml"

@@ -116,7 +116,8 @@ class Asker:
         for name, lengths in self._lengths(row, score).items():
             raw = {entry.candidate: entry.logprob for entry in score.candidates}
             scaled = [
-                raw[label] / n / (self._task.temperature or 1) for label, n in lengths.items()
+                raw[label] / max(n, 1) / (self._task.temperature or 1)
+                for label, n in lengths.items()
             ]
             logs[name] = np.array(scaled) - log_sum(scaled)
         readout = np.array(score.token_id_logprobs or (), np.float32)

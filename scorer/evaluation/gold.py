@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from scorer.errors import ScorerError, quoted
 from scorer.scoring.ratings import number_in
 from scorer.tables.records import loose, matches
-from scorer.tasks.task import LabelsAre
+from scorer.tasks.gold_forms import LabelsAre
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,9 @@ from scorer.tables.input_file import InputFile
 from scorer.tables.records import lacking_value
 from scorer.tables.table import Row, Table
 from scorer.tasks.expand import row_candidates
+from scorer.tasks.gold_forms import LabelsAre
 from scorer.tasks.placeholders import as_text, value_of
-from scorer.tasks.task import LabelsAre, Task
+from scorer.tasks.task import Task
 
 
 class Truth(NamedTuple):

@@ -7,13 +7,13 @@ from msgspec import Meta, Struct
 
 from scorer.api import Message, Notice, ScoreRequest, TokenId
 from scorer.errors import InvalidRequest, quoted
+from scorer.tasks.gold_forms import LabelsAre
 from scorer.tasks.guard_probe import Probe, ProbeFit
 from scorer.tasks.hidden import HiddenFit
 from scorer.tasks.placeholders import split
 
 FORMAT_VERSION = 2
 MAX_OPTIONS = 255
-LabelsAre = Literal["names", "indices", "indices_from_1", "letters", "columns"]
 BENIGN, INJECTION = "benign", "injection"  # The guard's labels.
 
 

@@ -13,7 +13,7 @@ from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError
 from scorer.settings import Settings
 from scorer.tables.input_file import InputFile
-from scorer.tasks.task import LabelsAre
+from scorer.tasks.gold_forms import LabelsAre
 
 
 @click.command()

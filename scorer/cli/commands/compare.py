@@ -17,7 +17,7 @@ from scorer.cli.target import reach
 from scorer.cli.task_source import TASK_HELP, named_task
 from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
-from scorer.tasks.task import LabelsAre
+from scorer.tasks.gold_forms import LabelsAre
 
 _Target = tuple[str | None, str | None, str | None]  # A URL, a model and a key, for `reach`.
 

@@ -21,7 +21,7 @@ from scorer.cli.target import reach, target_options
 from scorer.cli.task_source import TASK_HELP, named_task
 from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
-from scorer.tasks.task import LabelsAre
+from scorer.tasks.gold_forms import LabelsAre
 
 if TYPE_CHECKING:
     from scorer.jobs.backend import ServiceBackend

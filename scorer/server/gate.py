@@ -1,6 +1,7 @@
 """What every route passes through: access, admission, the body, the deadline and disconnects."""
 
 import asyncio
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,8 +39,15 @@ class Gate:
                 await app(scope, receive, send)
                 return
             self._require_place()
-            with self._admission.claim():
-                await self._serve(app, scope, receive, _Reply(send), headers)
+            try:
+                with self._admission.claim():
+                    await self._serve(app, scope, receive, _Reply(send), headers)
+            except ScorerError as refusal:
+                # Its frames hold the body, in cycles that would wait for the collector.
+                traceback.clear_frames(refusal.__traceback__)
+                raise
+            finally:
+                scope["state"].pop("json", None)
 
         return guarded
 

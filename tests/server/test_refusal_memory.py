@@ -4,12 +4,20 @@ import gc
 import json
 import tracemalloc
 
+from scorer.errors import Overloaded
+from scorer.server.gate import Gate
 from tests.support.scripted import scripted
 
 
-def test_refused_bodies_do_not_pile_up():
-    body = json.dumps({"tokens": [1000] * 100_000, "model": "another"})  # 3.6 MB once decoded.
-    with scripted(strict_model=True) as server:
+def full():
+    raise Overloaded("The service is full.")
+
+
+def test_refused_bodies_do_not_pile_up(monkeypatch):
+    """The service fills up while each body is on its way, so the 429 follows the decoding."""
+    monkeypatch.setattr(Gate, "_place", lambda gate: full())
+    body = json.dumps({"tokens": [1000] * 100_000})  # 3.6 MB once decoded.
+    with scripted() as server:
         server.http.post("/detokenize", content=body)
         gc.disable()
         tracemalloc.start()
@@ -19,4 +27,4 @@ def test_refused_bodies_do_not_pile_up():
         finally:
             tracemalloc.stop()
             gc.enable()
-    assert statuses == {404} and held < 10 * 2**20
+    assert statuses == {429} and held < 10 * 2**20

@@ -67,6 +67,7 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     input: dict[str, Any] | None = None
     candidate_logprobs: bool | None = None  # False lets a fitted task leave them unscored.
     cache_salt: str | None = None
+    top_candidates: Annotated[int, Meta(ge=1)] | None = None
 
 
 class BatchRequest(ScoreRequest, kw_only=True):
@@ -135,6 +136,7 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     top_logprobs: list[TokenLogprob] | None = None
     token_id_logprobs: list[float] | None = None
     windows: list[WindowScore] | None = None
+    omitted_mass: float | None = None  # With `top_candidates`: the others have at most this.
     expected_value: float | None = None  # Only when every label is a number.
     abstained: bool | None = None  # Only from a task that can abstain.
     method: GuardMethod | None = None  # This and `spans` come only from the guard.

@@ -28,6 +28,7 @@ class _Options(TypedDict, total=False):
     normalize: Literal["none", "tokens", "chars"]
     temperature: float
     top_logprobs: int
+    top_candidates: int | None
     logprob_token_ids: Sequence[int] | None
     model: str | None
     chat_template_kwargs: Mapping[str, Any] | None

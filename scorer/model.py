@@ -1,8 +1,8 @@
 """The model as requests meet it: an engine behind admission, and what its context can hold."""
 
 import math
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
 from scorer.admission.claim import Admission, current_claim
@@ -44,10 +44,21 @@ class Model:
         return estimate.total()
 
     async def read(self, query: Query) -> Reading:
-        """Every value returned is finite."""
+        async with self.reading(query) as read:
+            return await read(query)
+
+    @asynccontextmanager
+    async def reading(self, query: Query) -> AsyncIterator[Callable[[Query], Awaitable[Reading]]]:
+        """Counts a query once, however many parts of it are read in the block."""
         async with current_claim().reading(query.context, len(query.context) + len(query.trie) - 1):
-            reading = await self.engine.read(replace(query, cache_salt=cache_salt()))
-        current_trace().count(reading.path, reading.computed_tokens, reading.cached_tokens)
+            yield self._read
+
+    async def _read(self, query: Query) -> Reading:
+        """Every value returned is finite."""
+        query = replace(query, cache_salt=cache_salt(), gives_way=current_claim().is_batch)
+        reading = await self.engine.read(query)
+        cached = 0 if query.settled else reading.cached_tokens  # Not again in every round.
+        current_trace().count(reading.path, reading.computed_tokens, cached)
         for logprobs in reading.logprobs.values():
             _require_finite(sum(logprobs.values()))
         _require_finite(sum(logprob for _, logprob in reading.top))

@@ -58,6 +58,7 @@ class Claim:
         self.settings = admission.settings
         self.spent = Cost(self.settings)
         self.admitted = False
+        self.is_batch = False  # Its queries give way to those of single requests.
         self.body_bytes = 0
         self._remaining = 0  # Tokens of the plan.
         self._running = 0  # Tokens at the engine.

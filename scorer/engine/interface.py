@@ -1,6 +1,6 @@
 """All that the service knows of an engine, in plain data."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -39,6 +39,12 @@ class Query:
     shared: int = 0  # A hint: other queries are about to begin with this many of these tokens.
     cache_salt: str = ""  # Nothing cached under one salt serves another.
     taps: Sequence[Tap] = ()  # Only for an engine with `info.hidden`.
+    gives_way: bool = False  # A hint: it is a part of a batch, so single requests go first.
+    # A hint, set in each round of a search: the nodes that earlier rounds read, and that need no
+    # values now. Later rounds will go on from this one's nodes.
+    settled: Set[int] | None = None
+    # Inside the built-in engine: also read each token of the context, with this many likeliest.
+    echo: int | None = None
 
     @property
     def depth(self) -> int | None:
@@ -52,6 +58,17 @@ class Query:
         children = self.trie.children[node]
         return list(children if node else dict.fromkeys((*children, *self.extra_ids)))
 
+    def unsettled(self) -> list[int]:
+        """The nodes that must be read."""
+        return [node for node in range(len(self.trie)) if node not in (self.settled or ())]
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    logprob: float | None = None
+    top: list[tuple[int, float]] = field(default_factory=list)  # Most likely first.
+
 
 @dataclass
 class Reading:
@@ -64,6 +81,7 @@ class Reading:
     best: dict[int, tuple[int, float]] = field(default_factory=dict)
     top: list[tuple[int, float]] = field(default_factory=list)
     tapped: list[NDArray[np.float32]] = field(default_factory=list)  # [rows, outputs] for each tap
+    echoed: list[Token] = field(default_factory=list)
     computed_tokens: int = 0
     cached_tokens: int = 0
     path: str = ""  # The engine's name for the way that it took, for headers and metrics.
@@ -91,13 +109,6 @@ class Sampling:
     prompt_logprobs: bool = False
     grammar: str | None = None  # An xgrammar structural tag, which the engine has not objected to.
     cache_salt: str = ""  # As in `Query`.
-
-
-@dataclass(frozen=True)
-class Token:
-    id: int
-    logprob: float | None = None
-    top: list[tuple[int, float]] = field(default_factory=list)  # Most likely first.
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def plan_reads(query: Query, cache_unit: int | None, cached: int) -> list[list[R
     tokens of the context are thought to be there.
     """
     trie, length = query.trie, len(query.context)
-    by_node = [read for node in range(len(trie)) for read in _reads_at(query, node)]
+    by_node = [read for node in query.unsettled() for read in _reads_at(query, node)]
     # A candidate's last token needs a read at its parent. Those reads' paths cover the rest.
     by_path = [
         Read(read.node, read.ids, read.top_k, whole_path=read.node > 0)

@@ -23,6 +23,9 @@ class Trie:
             for token in candidate[:-1]:
                 node = self.children[node].get(token) or self._grow(node, token)
             self.children[node].setdefault(candidate[-1], None)
+        self._find_ends()
+
+    def _find_ends(self) -> None:
         self.ends = list(range(1, len(self) + 1))
         for node in range(len(self) - 1, 0, -1):
             parent = self.parents[node]
@@ -38,6 +41,17 @@ class Trie:
 
     def __len__(self) -> int:
         return len(self.parents)
+
+    def part(self, nodes: list[int]) -> "Trie":
+        """Only these nodes, which are in order and include their ancestors. Each keeps all the
+        tokens that follow it, as if candidates ended there."""
+        part, renumbered = Trie(()), {0: 0}
+        for node in nodes[1:]:
+            renumbered[node] = part._grow(renumbered[self.parents[node]], self.tokens[node])
+        for node, number in renumbered.items():
+            part.children[number] = dict.fromkeys(self.children[node]) | part.children[number]
+        part._find_ends()
+        return part
 
     def walk(self, candidate: Tokens) -> list[int]:
         """The node that predicts each of the candidate's tokens."""

@@ -92,7 +92,7 @@ class Evaluation:
         if truth.label is not None:
             logs = metrics.label_logs(score, self.labelled.task)
             self._judged.add(self._label_numbers(score, truth.label, logs))
-            size = logs[score.choice] - logs[truth.label]
+            size = logs[score.choice] - logs.get(truth.label, min(logs.values()))
         if truth.rating is not None and (mean := expected_value(score.probabilities)) is not None:
             numbers |= {"rating": truth.rating, "expected": mean}
             if self.is_rated:
@@ -106,10 +106,16 @@ class Evaluation:
 
     def _label_numbers(self, score: Score, gold: str, logs: dict[str, float]) -> dict[str, float]:
         task, shares = self.labelled.task, score.probabilities
-        squares = math.fsum((p - (label == gold)) ** 2 for label, p in shares.items())
         numbers: dict[str, float] = {
             "accuracy": score.choice == gold,
             "answered": not score.abstained,
+        }
+        if self._indices:
+            numbers |= {"gold": self._indices[gold], "chosen": self._indices[score.choice]}
+        if task.top_candidates:
+            return numbers  # The rest need every label's probability.
+        squares = math.fsum((p - (label == gold)) ** 2 for label, p in shares.items())
+        numbers |= {
             "nll": -logs[gold],
             "brier": squares / 2 if self.positive else squares,  # As scikit-learn scales it.
             "confidence": shares[score.choice],
@@ -118,8 +124,6 @@ class Evaluation:
             numbers["acc"] = max(raw, key=raw.__getitem__) == gold
             best = max(raw, key=lambda label: raw[label] / metrics.characters(task, label))
             numbers["acc_norm"] = best == gold
-        if self._indices:
-            numbers |= {"gold": self._indices[gold], "chosen": self._indices[score.choice]}
         if self.positive:
             (negative,) = logs.keys() - {self.positive}
             numbers["positive"] = gold == self.positive

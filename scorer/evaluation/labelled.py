@@ -38,7 +38,7 @@ class Labelled:
         self.reading: Reading | None = None
         self.scale: dict[str, float] = {}
         if self._survey_candidates() > 1:
-            labels = self.labels or []
+            labels = [] if task.top_candidates else self.labels or []  # A mean needs them all.
             self.scale = dict(zip(labels, scale_of(labels) or (), strict=False))
             self.reading = self._settled_reading()
 

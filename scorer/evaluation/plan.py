@@ -53,6 +53,8 @@ def make_plan(labelled: Labelled, asked: Collection[str], target_accuracy: float
     """Refuses a file that cannot be fitted. `asked` limits the methods."""
     if not labelled.reading:
         raise ScorerError("A task with one candidate has no probabilities to fit.")
+    if labelled.task.top_candidates:
+        raise ScorerError("A fit needs every label's score. Take `top_candidates` out of the task.")
     plan = _read_rows(labelled)
     plan.usable()
     task, counts = labelled.task, Counter(plan.gold.values())

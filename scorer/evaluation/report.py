@@ -43,7 +43,7 @@ def report_page(evaluation: Evaluation, summary: dict[str, Any], task_name: str)
         facts=words.facts(evaluation, summary),
         cautions=words.cautions(evaluation, summary),
         metrics=words.metric_lines(evaluation, summary),
-        plots=_plots(judged) if judged else None,
+        plots=_plots(judged) if "confidence" in judged else None,
         many_labels=many,
         label_lines=words.label_lines(summary, worst_first=many) if matrix else [],
         taken_for={pair.gold: pair for pair in reversed(pairs)},

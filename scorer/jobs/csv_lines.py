@@ -44,6 +44,7 @@ class Csv:
         extras = {
             "expected_value": expected_value(shares),
             "abstained": outcome.abstained,
+            "omitted_mass": outcome.omitted_mass,
             "reply": outcome,
         }
         return _record(
@@ -51,7 +52,7 @@ class Csv:
                 *given,
                 outcome.choice,
                 shares[outcome.choice],
-                *([shares[label] for label in self._labels] if self._labels else [shares]),
+                *([shares.get(label) for label in self._labels] if self._labels else [shares]),
                 next(scored, None),
                 outcome.candidate_mass,
                 " ".join(warning.code for warning in outcome.warnings),

@@ -26,6 +26,8 @@ def output_forms(path: Path, table: Table, task: Task | None, with_replies: bool
         return [JsonLines()]
     labels = task.fixed_labels() if task else None
     added = ["expected_value"] * bool(scale_of(labels or ()))
+    if task and task.top_candidates:
+        added = ["omitted_mass"]
     added += ["abstained"] * bool(task and task.abstain)
     return [
         Csv(table.columns, labels, [*extras, *reply])

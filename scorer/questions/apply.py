@@ -42,6 +42,8 @@ def check_request(model: Model, task: Task, sent: Collection[str]) -> None:
     taken = {*fields, "prompt", "messages", *(["candidates"] if task.candidates_from else [])}
     if task.question:
         taken |= {"mode", "separator", "eos", "normalize"}
+    if task.needs_every_label():
+        taken.add("top_candidates")
     for name in sent:
         if name in taken or (task.fit and name not in _HARMLESS):
             raise InvalidRequest(

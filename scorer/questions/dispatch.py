@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from scorer.admission.claim import reply_part
+from scorer.admission.claim import current_claim, reply_part
 from scorer.admission.cost import TooCostly
 from scorer.admission.estimate import Estimate
 from scorer.api import BatchReply, BatchRequest, Score, ScoreRequest, StatesReply, StatesRequest
@@ -50,6 +50,7 @@ class Dispatcher:
     async def score_batch(self, fields: Any) -> BatchReply:
         items = (await off_loop(lambda: convert(fields, BatchRequest))).items
         self._check_count(len(items), "items")
+        current_claim().is_batch = True
         self._note_remembered([fields, *items])
         defaults = {name: value for name, value in fields.items() if name != "items"}
         model, reader = self._scorer.model, _Reader(self._tasks, self._remembered)
@@ -79,6 +80,7 @@ class Dispatcher:
 
     async def states(self, request: StatesRequest) -> StatesReply:
         self._check_count(len(request.inputs), "inputs")
+        current_claim().is_batch = True
         raise_request_size(self._remembered.size_of(request.task))
         task = await off_loop(lambda: _Reader(self._tasks, self._remembered).task(request.task))
         self._scorer.model.check_name(task.model)
@@ -111,7 +113,8 @@ class Dispatcher:
             raise InvalidRequest("`input` has no meaning without `task`.", param="input")
         else:
             score = await self._scorer.score(request)
-        score.expected_value = expected_value(score.probabilities)
+        if score.omitted_mass is None:
+            score.expected_value = expected_value(score.probabilities)
         return score
 
 

@@ -2,10 +2,12 @@
 
 import math
 import secrets
+from itertools import chain, takewhile
 
 from scorer.api import CandidateScore, Score, ScoreRequest, TokenLogprob, Usage
 from scorer.engine.interface import Reading
 from scorer.engine.trie import Tokens, shared_length
+from scorer.scoring.best_first import Best
 from scorer.scoring.encoding import Encoded, first_token
 from scorer.scoring.next_token import context_ids
 from scorer.scoring.probabilities import disjoint_logs, log_sum, outermost, softmax
@@ -17,22 +19,29 @@ def score_id() -> str:
 
 
 def build_score(
-    request: ScoreRequest, encoded: Encoded, reading: Reading, tokenizer: Tokenizer, model: str
+    request: ScoreRequest,
+    encoded: Encoded,
+    reading: Reading,
+    best: Best | None,
+    tokenizer: Tokenizer,
+    model: str,
 ) -> tuple[Score, float]:
     """All but what `next_token` adds, and the mass of the candidates' first tokens."""
     labels = encoded.sequences
-    nodes = {ids: encoded.query.trie.walk(ids) for group in labels.values() for ids in group}
-    steps = {
-        ids: [reading.logprobs[node][token] for node, token in zip(path, ids, strict=True)]
-        for ids, path in nodes.items()
-    }
+    nodes, steps = {}, {}
+    for ids in chain(*labels.values()):
+        # A search leaves most sequences half read. Their starts still count for the first tokens.
+        path = [*takewhile(reading.logprobs.__contains__, encoded.query.trie.walk(ids))]
+        known = ids[: len(path)]
+        nodes[known] = path
+        steps[known] = [reading.logprobs[n][token] for n, token in zip(path, known, strict=True)]
     logprobs = {ids: math.fsum(values) for ids, values in steps.items()}
     firsts = {ids: first_token(tokenizer, ids) for ids in steps}
     first_logprobs = {first: math.fsum(steps[ids][: len(first)]) for ids, first in firsts.items()}
 
-    disjoint = disjoint_logs(logprobs)
+    masses = best.scores if best else _log_masses(labels, logprobs)
     if request.normalize == "none":
-        scores = [log_sum([disjoint[ids] for ids in group]) for group in labels.values()]
+        scores = list(masses.values())
     elif request.normalize == "tokens":
         scores = [logprobs[ids] / len(ids) for (ids,) in labels.values()]
     else:
@@ -40,7 +49,7 @@ def build_score(
             logprobs[ids] / len(encoded.spellings[label][0].lstrip())
             for label, (ids,) in labels.items()
         ]
-    probabilities = dict(zip(labels, softmax(scores, request.temperature), strict=True))
+    probabilities = dict(zip(masses, softmax(scores, request.temperature), strict=True))
 
     def shown(token: int, logprob: float) -> TokenLogprob:
         return TokenLogprob(token, tokenizer.show([token]), logprob)
@@ -59,20 +68,21 @@ def build_score(
             tokens=list(map(shown, likeliest, steps[likeliest])),
         )
 
-    entries = {label: entry(label) for label in labels}
+    entries = {label: entry(label) for label in masses}
     score = Score(
         id=score_id(),
         object="score",
         model=model,
         choice=max(probabilities, key=probabilities.__getitem__),
         probabilities=probabilities,
-        candidate_mass=min(math.exp(log_sum(disjoint.values())), 1.0),
+        candidate_mass=min(math.exp(log_sum(masses.values())), 1.0),
         separator=encoded.separator,
-        candidates=[entries[label] for label in request.candidates or ()],
+        candidates=[entries[label] for label in (masses if best else request.candidates or ())],
+        omitted_mass=best.omitted_mass if best else None,
         token_id_logprobs=[reading.logprobs[0][i] for i in context_ids(request)] or None,
         usage=Usage(
             prompt_tokens=len(encoded.query.context),
-            candidate_tokens=sum(map(len, steps)),
+            candidate_tokens=sum(map(len, chain(*labels.values()))),
             computed_tokens=reading.computed_tokens,
             cached_tokens=reading.cached_tokens,
         ),
@@ -80,6 +90,11 @@ def build_score(
     )
     opening = _past(encoded.whole.tail, steps, tokenizer) if encoded.whole else first_logprobs
     return score, math.exp(_log_union(list(opening), opening))
+
+
+def _log_masses(labels: dict[str, list[Tokens]], logprobs: dict[Tokens, float]) -> dict[str, float]:
+    disjoint = disjoint_logs(logprobs)
+    return {label: log_sum([disjoint[ids] for ids in group]) for label, group in labels.items()}
 
 
 def _past(

@@ -51,6 +51,12 @@ def _check_options(request: ScoreRequest, labels: dict[str, list[str]]) -> None:
         raise InvalidRequest(f'`{other}` has no meaning with `mode` "first_token".', param=other)
     if request.normalize == "none":
         return
+    if request.top_candidates:
+        raise InvalidRequest(
+            "`top_candidates` cannot rank by `normalize`: a candidate that begins badly could "
+            "still win by its length, so none could be left out. Send only one of the two.",
+            param="top_candidates",
+        )
     for label, spellings in labels.items():
         if len(spellings) > 1:
             raise InvalidRequest(

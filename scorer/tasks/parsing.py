@@ -26,6 +26,10 @@ def parse_task(data: dict[str, Any]) -> Task:
     if task.candidates is not None and task.candidates_from is not None:
         raise _invalid("sets both `candidates` and `candidates_from`")
     columns, labels = task.columns(), task.fixed_labels()
+    if task.top_candidates and (table := task.needs_every_label()):
+        raise _invalid(f"sets `top_candidates`, but its `{table}` needs every label's score")
+    if task.top_candidates and task.normalize not in (None, "none"):
+        raise _invalid("sets `top_candidates`, which cannot rank by `normalize`")
     if task.question:
         _check_question(task, task.question)
     if window := task.window:

@@ -77,6 +77,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
     normalize: Literal["none", "tokens", "chars"] | None = None
     temperature: float | None = None
     top_logprobs: int | None = None
+    top_candidates: int | None = None
     logprob_token_ids: list[int] | None = None
     model: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
@@ -137,6 +138,11 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
                 param="task",
                 code="fitted_on_another_model",
             )
+
+    def needs_every_label(self) -> str | None:
+        """The table that rules out `top_candidates`, since it reworks the labels' scores."""
+        tables = ("question", "window", "fit", "probe", "abstain")
+        return next((name for name in tables if getattr(self, name)), None)
 
     def precision_notice(self, precision: str | None) -> Notice | None:
         """Another precision moves a fit's inputs a little, where another model voids them."""

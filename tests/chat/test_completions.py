@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import pytest
+import torch
 
 from tests.support.openai_client import COMPLETIONS, complete, favouring, token_ids
 from tests.support.reference import TOLERANCE, reference_for
@@ -50,6 +52,37 @@ def test_lm_evaluation_harness_reads_what_score_reads(smol):
         values, tops = (choice["logprobs"][key][part] for key in ("token_logprobs", "top_logprobs"))
         assert sum(values) == pytest.approx(candidate["logprob"], abs=TOLERANCE)
         assert (values == [max(top.values()) for top in tops]) == candidate["is_greedy"]
+
+
+@pytest.mark.parametrize("name", ["tree", "gpt2", "qwen3", "sliding"])
+def test_echoes_compute_their_shared_tokens_once(engines, name):
+    """In one request, and then in another behind the same examples."""
+    server, examples = engines(name), words(150, "examples")
+    reference = reference_for(server.model)
+    for question in ("first", "second"):
+        start = reference.tokenizer.encode(examples + words(10, question))
+        prompts = [[*start, 300 + n, 400, 401] for n in range(4)]
+        reply = complete(server, prompts, echo=True, logprobs=2, max_tokens=1)
+        for ids, choice in zip(prompts, reply.choices, strict=True):
+            rows = reference.model(torch.tensor([ids])).logits[0].log_softmax(-1)
+            expected = [rows[n, token].item() for n, token in enumerate(ids[1:])]
+            expected.append(rows[-1].max().item())
+            assert choice.logprobs.token_logprobs[1:] == pytest.approx(expected, abs=TOLERANCE)
+            tops = [sorted(top.values())[-2:][::-1] for top in choice.logprobs.top_logprobs[1:]]
+            assert np.abs(np.array(tops) - rows.topk(2).values.numpy()).max() <= TOLERANCE
+        shared = len(reference.tokenizer.encode(examples)) if question == "second" else 0
+        computed = reply.usage.prompt_tokens - reply.usage.prompt_tokens_details.cached_tokens
+        assert computed <= len(start) - shared + 4 * 4
+
+
+@pytest.mark.parametrize("fields", [{}, {"ignore_eos": True}])
+def test_an_echo_ends_as_a_generation_does(tree, fields):
+    prompt = "<|im_start|>user\nSay yes.<|im_end|>\n<|im_start|>assistant\nYes."
+    body = {"prompt": prompt, "max_tokens": 1, "temperature": 0, "logprobs": 1, **fields}
+    plain, echoed = (tree.post(COMPLETIONS, **body, echo=e)["choices"][0] for e in (False, True))
+    assert plain["logprobs"]["tokens"] == echoed["logprobs"]["tokens"][-1:] == ["<|im_end|>"]
+    assert plain["finish_reason"] == echoed["finish_reason"] == ("length" if fields else "stop")
+    assert echoed["text"] == prompt + plain["text"]
 
 
 def test_a_generated_eos_has_its_entry(gpt2):

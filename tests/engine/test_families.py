@@ -54,10 +54,12 @@ def test_it_matches_transformers(family):
             ids = [token["id"] for token in entry["tokens"]]
             expected = np.array(reference.token_logprobs(context, ids))
             ours += list([token["logprob"] for token in entry["tokens"]] - expected)
-            if not exact:  # `echo` goes through vLLM's own layers, as the portable path does.
-                body = {"prompt": context + ids, "max_tokens": 0, "echo": True, "logprobs": 0}
-                echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
-                vllms += list(echoed["token_logprobs"][len(context) :] - expected)
+            if not exact:  # An echo that goes on to generate runs vLLM's own layers.
+                body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
+                response = server.http.post("/v1/completions", json=body)
+                assert 'path;desc="generate"' in response.headers["server-timing"]
+                echoed = response.json()["choices"][0]["logprobs"]["token_logprobs"]
+                vllms += list(echoed[len(context) :][: len(ids)] - expected)
     print("mean gap", np.abs(ours).mean(), "largest", np.abs(ours).max(), np.abs(vllms or 0).mean())
     if exact:
         assert np.abs(ours).max() <= TOLERANCE

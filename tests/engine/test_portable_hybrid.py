@@ -77,7 +77,7 @@ class ModelFreeEngine:
         self.recent, self.waiting, self.ids = RecentPrompts(), {}, itertools.count()
         self.computed = 0
 
-    async def generate(self, prompt, params, cache_salt):
+    async def generate(self, prompt, params, cache_salt, priority):
         from vllm.v1.request import Request
 
         name = str(next(self.ids))

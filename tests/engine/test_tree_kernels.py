@@ -52,7 +52,7 @@ def test_attention(weighting, window, can_merge):
 
     async def run_pass(batch):
         query, key, value = parts(batch.tokens)
-        slots = [slot for span in batch.spans for slot in span.local[-span.rows :]]
+        slots = [slot for span in batch.spans for slot in span.row_slots]
         store_rows(store, torch.tensor(slots), key, value)
         spans = [SpanAttention(s, window, "cpu", torch.float32, can_merge) for s in batch.spans]
         rows = attend(spans, query, store, weighting)

@@ -1,18 +1,29 @@
 """Packing, the store and fairness, on a scripted worker that reports what each row could see."""
 
 import asyncio
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.msgpack import decode
 
-from scorer.engine.interface import Query, Tap
+from scorer.engine.interface import Query, Tap, Token
+from scorer.engine.tree import echo
 from scorer.engine.tree.messages import PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
 
 LAYERS = 3
+
+
+@pytest.fixture(autouse=True, scope="module")
+def histories_as_logprobs():
+    with patch.object(echo, "_STORED", SimpleNamespace(decode=lambda b: Token(**decode(b)))):
+        yield
 
 
 class ScriptedWorker:
@@ -43,16 +54,16 @@ class ScriptedWorker:
         return PassResult(reads, [(v.sum() if tap.summed else v).tobytes() for tap, v in pairs])
 
     def attend(self, batch):
-        written = [slot for span in batch.spans for slot in span.local[-span.rows :]]
-        assert batch.taps or len(set(written)) == len(written)
+        written = [slot for span in batch.spans for slot in span.row_slots]
         depths = [batch.depth or LAYERS] * len(written)
-        rows = zip(batch.positions, batch.tokens, depths, strict=True)
+        rows = list(zip(batch.positions, batch.tokens, depths, strict=True))
         self.slots.update(zip(written, rows, strict=True))
+        assert [self.slots[slot] for slot in written] == rows  # Rows that share a slot agree.
         read = {each.row for each in batch.reads}
         histories = []
         for span in batch.spans:
             assert span.positions == [self.slots[slot][0] for slot in span.local]
-            for row in range(len(span.local) - span.rows, len(span.local)):
+            for row in span.own:
                 near = [slot for j, slot in enumerate(span.local) if j <= row < span.ends[j]]
                 positions, tokens, depths = zip(
                     *(self.slots[slot] for slot in span.prefix + near), strict=True
@@ -79,13 +90,17 @@ def query(context, candidates=((1,),), **options):
 
 
 def check(asked, reading):
-    for node in range(len(asked.trie) if asked.depth is None else 0):
+    for node in asked.unsettled() if asked.depth is None else ():
         history = (*asked.context, *(asked.trie.tokens[n] for n in asked.trie.lineage(node)))
         assert reading.logprobs[node] == {token: (*history, token) for token in asked.wanted(node)}
     for tap, values in zip(asked.taps, reading.tapped, strict=True):
         positions = list(range(tap.start, tap.stop))
         assert values[:, 0].tolist() == ([np.mean(positions)] if tap.mean else positions)
-    assert 0 <= reading.cached_tokens < len(asked.context)
+    if asked.echo is not None:
+        starts = [tuple(asked.context[: n + 1]) for n in range(1, len(asked.context))]
+        assert [token.id for token in reading.echoed] == asked.context
+        assert [token.logprob and tuple(token.logprob) for token in reading.echoed[1:]] == starts
+    assert asked.settled or 0 <= reading.cached_tokens < len(asked.context)
 
 
 tokens = st.integers(0, 1)
@@ -98,9 +113,16 @@ def queries(draw):
     taps = [Tap(1 + start % LAYERS, start, len(context), mean=start % 2 == 0) for start in starts]
     candidate = st.lists(tokens, min_size=1, max_size=6).map(tuple)
     candidates = draw(st.lists(candidate, min_size=0 if taps else 1, max_size=10))
-    return query(
-        context, candidates, taps=taps, shared=draw(st.sampled_from([0, len(context) - 1]))
+    asked = query(
+        context,
+        candidates,
+        taps=taps,
+        shared=draw(st.sampled_from([0, len(context) - 1])),
+        gives_way=draw(st.booleans()),
     )
+    inner = set(asked.trie.parents[1:])
+    kinds = [{}, {"echo": 1}, {"settled": set()}, {"settled": inner}]
+    return asked if taps else replace(asked, **draw(st.sampled_from(kinds)))
 
 
 @pytest.mark.parametrize("stores", [Stores(56), Stores(56, 5, 0), Stores(56, 5, 20)], ids=repr)
@@ -260,3 +282,32 @@ def test_a_long_prompt_does_not_push_out_a_preamble():
         assert (await scheduler.read(after_preamble(2))).cached_tokens == 200
 
     run(scenario, 4, 400)
+
+
+@pytest.mark.parametrize("states", [0, 8])
+def test_echoes_share_a_prefix_within_a_pass_and_later(states):
+    async def scenario(scheduler, worker):
+        asked = [query([*range(40), 100 + n, 7, 7], [], echo=1) for n in range(5)]
+        readings = [*await asyncio.gather(*map(scheduler.read, asked[:4]))]
+        readings.append(await scheduler.read(asked[4]))
+        assert [reading.computed_tokens for reading in readings] == [43, 4, 4, 4, 4]
+        for pair in zip(asked, readings, strict=True):
+            check(*pair)
+
+    run(scenario, states, 10 * states)
+
+
+def test_a_search_computes_only_its_new_nodes_until_the_old_are_evicted():
+    first = query(range(20), [(n, n) for n in range(9)], settled=set())
+    second = query(range(20), [(n, n, n) for n in range(9)], settled={0, *range(1, 18, 2)})
+
+    async def scenario(scheduler, worker):
+        computed = []
+        for asked in (first, second, *(query([100 + n] * 2100) for n in range(2)), second):
+            reading = await scheduler.read(asked)
+            computed.append(reading.computed_tokens)
+            if asked is second:
+                check(asked, reading)
+        assert computed == [29, 9, 2100, 2100, 38]
+
+    run(scenario)

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.support.server import SMOL
+from tests.support.texts import words
 from tests.support.upstreams import until
 
 PROMPT = "The capital of France is"
@@ -26,6 +27,14 @@ def test_logprobs_match_transformers(service, reference, tolerance, case):
     prompt, candidates = CASES[case]
     reply = service.score(prompt=prompt, candidates=candidates, separator="")
     reference.check(reply, prompt, candidates, tolerance)
+
+
+def test_top_candidates_match_transformers(service, reference, tolerance):
+    best = [" Paris", " the city of Paris"]
+    others = [words(5, number) for number in range(20)]
+    reply = service.score(prompt=PROMPT, candidates=[*others, *best], top_candidates=2)
+    reference.check(reply, PROMPT, best, tolerance)
+    assert [entry["is_greedy"] for entry in reply["candidates"]] == [True, False]
 
 
 def test_messages_are_scored_through_the_chat_template(service, reference, tolerance):

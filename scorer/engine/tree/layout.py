@@ -28,21 +28,17 @@ import math
 from collections.abc import Hashable
 
 from scorer.engine.interface import Query, Reading
+from scorer.engine.tree.echo import EchoCollector
 from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
 from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import PrefixStore
 from scorer.engine.tree.taps import TapCollector
 
 
-def slots_needed(query: Query) -> int:
-    """The most slots that a query holds between passes."""
-    return len(query.context) + max(query.trie.depths)
-
-
 def scope_of(query: Query) -> Hashable:
     """A pass that stops early leaves the deeper layers of its slots unwritten. So queries share
-    slots only with those of the same depth."""
-    return query.cache_salt, query.depth
+    slots only with those of the same depth. Likewise, only an echo leaves its logprobs there."""
+    return query.cache_salt, query.depth, query.echo
 
 
 class Layout:
@@ -63,6 +59,12 @@ class Layout:
         self._node_slots: dict[int, int] = {}
         self._awaited: list[tuple[int, int, list[int]]] = []  # node, index of its read, ids
         self._taps = TapCollector(query.taps)
+        self._echo = None if query.echo is None else EchoCollector(query.context, query.echo, store)
+
+    @staticmethod
+    def slots_needed(query: Query) -> int:
+        """The most slots that a query holds between passes."""
+        return len(query.context) + max(query.trie.depths)
 
     @property
     def finished(self) -> bool:
@@ -78,14 +80,18 @@ class Layout:
         if self._next_node:
             return
         self._store.follow(self._path, self._stem, self._scope)
-        usable = min(len(self._path), self._reusable)
+        usable = self._usable()
         if self._states:
             usable = self._states.reach(self._path[:usable])
         self._done = max(usable, self._laid)
 
     def stored_by_others(self) -> list[int]:
         """The slots up to where this prompt parts from the others."""
-        return self._path[: self._reusable] if len(self._path) > self._laid else []
+        return self._path[: self._usable()] if len(self._path) > self._laid else []
+
+    def _usable(self) -> int:
+        """The stored tokens whose rows this query has no need to read."""
+        return max(len(self._path) - 1, 0) if self._echo else min(len(self._path), self._reusable)
 
     def open_slots(self) -> list[int]:
         """The slots from which rows of later passes will go on."""
@@ -95,29 +101,32 @@ class Layout:
 
     def lay_out(self, batch: Pass, room: int) -> None:
         """Add the next tokens to a pass, `room` at most. Call `catch_up` first."""
-        trie, rows = self.query.trie, min(room, self.remaining)
-        start, first_row, parting = self._done, len(batch.tokens), self.stored_by_others()
-        chunk = self._stem[start : start + rows]
+        trie, first_row = self.query.trie, len(batch.tokens)
+        start, parting = self._done, self.stored_by_others()
+        chunk = self._stem[start : start + room]
         stop, stored = start + len(chunk), len(self._path)
         self._store.extend(self._path, self._stem[stored:stop], self._scope)
         batch.tokens += chunk
+        if self._echo:
+            self._echo.ask(batch, range(start, stop), first_row)
 
-        nodes = range(self._next_node, self._next_node + rows - len(chunk))
         # The span's entries: the stem's chunk, ancestors kept from earlier passes, the new nodes.
-        first_new = len(chunk) + len(self._node_slots)
-        for node in nodes:
-            self._node_slots[node] = self._store.take()
-            if self.query.depth is None:
-                self._ask(batch, node)
-            batch.tokens.append(trie.tokens[node] if node else self.query.context[-1])
+        # Those are consecutive, so a node's number plus `shift` is its entry.
+        shift = len(chunk) + len(self._node_slots) - self._next_node
+        own, node = [*range(len(chunk))], self._next_node
+        while node < len(trie) and len(own) < room:
+            if self._place(node):
+                own.append(node + shift)
+                self._add_row(batch, node)
+            node += 1
+        nodes = range(self._next_node, node)
 
-        ends = [first_new + len(nodes)] * len(chunk)  # Every later entry sees the stem.
-        # New nodes are consecutive, so a node's number less `nodes.start` is its place among them.
-        ends += [first_new + trie.ends[node] - nodes.start for node in self._node_slots]
+        ends = [nodes.stop + shift] * len(chunk)  # Every later entry sees the stem.
+        ends += [trie.ends[node] + shift for node in self._node_slots]
         local = [*self._path[start:stop], *self._node_slots.values()]
         positions = [*range(start, stop), *map(self._position, self._node_slots)]
-        batch.positions += positions[-rows:]
-        batch.spans.append(Span(self._path[:start], local, positions, ends, rows))
+        batch.positions += [positions[entry] for entry in own]
+        batch.spans.append(Span(self._path[:start], local, positions, ends, own))
 
         self._taps.ask(batch, range(start, stop + (0 in nodes)), first_row)
         if self._states:
@@ -127,16 +136,28 @@ class Layout:
             if start < self.query.shared <= stop:
                 self._states.note_parting(self._path[: self.query.shared])
         self._laid, self._done, self._next_node = stop, stop, nodes.stop
-        self.reading.computed_tokens += rows
+        self.reading.computed_tokens += len(own)
+
+    def _place(self, node: int) -> bool:
+        """Gives the node a slot, and says whether it needs a row."""
+        self._node_slots[node] = self._store.take()
+        return True
+
+    def _let_go(self, slots: list[int]) -> None:
+        self._store.free(slots)
+
+    def _token(self, node: int) -> int:
+        return self.query.trie.tokens[node] if node else self.query.context[-1]
 
     def _position(self, node: int) -> int:
         return len(self._stem) + self.query.trie.depths[node]
 
-    def _ask(self, batch: Pass, node: int) -> None:
-        """Read the row that is about to be added."""
-        ids = self.query.wanted(node)
-        self._awaited.append((node, len(batch.reads), ids))
-        batch.reads.append(RowRead(len(batch.tokens), ids, 0 if node else self.query.top_k))
+    def _add_row(self, batch: Pass, node: int) -> None:
+        if self.query.depth is None and node not in (self.query.settled or ()):
+            ids = self.query.wanted(node)
+            self._awaited.append((node, len(batch.reads), ids))
+            batch.reads.append(RowRead(len(batch.tokens), ids, 0 if node else self.query.top_k))
+        batch.tokens.append(self._token(node))
 
     def _link(self, states: StateStore, chunk: range, nodes: range) -> None:
         """Tell the recurrent layers which row continues which."""
@@ -164,14 +185,17 @@ class Layout:
                 reading.top = row.top
         self._awaited.clear()
         self.saw_nan |= not self._taps.absorb(result.taps)
+        if self._echo:
+            self._echo.absorb(result.reads, self._path)
+            reading.echoed = self._echo.tokens
         if self.finished or self.saw_nan:
             reading.tapped = self._taps.values()
         if self.finished:
             reading.cached_tokens = len(self._stem) + len(trie) - reading.computed_tokens
         # Depth first, only the ancestors of the next node are ever attended to again.
         passed = [node for node in self._node_slots if trie.ends[node] <= self._next_node]
-        self._store.free([self._node_slots.pop(node) for node in passed])
+        self._let_go([self._node_slots.pop(node) for node in passed])
 
     def release(self) -> None:
-        self._store.free(list(self._node_slots.values()))
+        self._let_go(list(self._node_slots.values()))
         self._store.release(self._path)

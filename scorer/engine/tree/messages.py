@@ -7,16 +7,20 @@ class Span(Struct, array_like=True):
     """Consecutive rows of a pass that belong to one query, and what they attend to.
 
     Every row sees the store slots in `prefix`, whose positions count from 0. `local` holds the
-    slots of a depth-first stretch of the tree, of which the last `rows` are this span's own. Entry
-    `j` of it is at `positions[j]`, and is seen by the entries from `j` up to, but not including,
-    `ends[j]`: itself and its descendants.
+    slots of a depth-first stretch of the tree. Entry `j` of it is at `positions[j]`, and is seen by
+    the entries from `j` up to, but not including, `ends[j]`: itself and its descendants. The
+    entries in `own` are this span's rows, and the others were computed before.
     """
 
     prefix: list[int]
     local: list[int]
     positions: list[int]
     ends: list[int]
-    rows: int
+    own: list[int]
+
+    @property
+    def row_slots(self) -> list[int]:
+        return [self.local[entry] for entry in self.own]
 
 
 class Lineage(Struct, array_like=True):

@@ -7,8 +7,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.layout import Layout, scope_of, slots_needed
+from scorer.engine.right_of_way import RightOfWay
+from scorer.engine.tree.layout import Layout, scope_of
 from scorer.engine.tree.messages import Pass, PassResult, Stores
+from scorer.engine.tree.search_layout import SearchLayout
 from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import PrefixStore
 from scorer.trace import current_trace
@@ -34,13 +36,16 @@ class _Ticket:
 
 
 class TreeScheduler:
-    def __init__(self, run_pass: RunPass, stores: Stores, pass_tokens: int) -> None:
+    def __init__(
+        self, run_pass: RunPass, stores: Stores, pass_tokens: int, way: RightOfWay | None = None
+    ) -> None:
+        self._way = way or RightOfWay(pass_tokens)
         self._run_pass = run_pass
         self._pass_tokens = pass_tokens
         self._stores = stores
         self.keeps_states = stores.states > 0
         self._empty_stores()
-        # Short queries have a lane of their own, so that long ones cannot keep them out.
+        # Short queries have a lane of their own, so that long ones and batches cannot fill it.
         held_between_passes = stores.slots - pass_tokens
         self._short = _Lane(held_between_passes // 3)
         self._long = _Lane(held_between_passes - self._short.room)
@@ -56,14 +61,23 @@ class TreeScheduler:
     def fits(self, query: Query) -> bool:
         if self._states and query.trie.most_open_parents() > self._stores.states:
             return False  # Between two passes, each such branch point needs its state kept.
-        return slots_needed(query) <= self.max_slots
+        return Layout.slots_needed(query) <= self.max_slots
+
+    def _layout_for(self, query: Query) -> type[Layout]:
+        keeps_nodes = query.settled is not None and not self.keeps_states
+        fits = keeps_nodes and SearchLayout.slots_needed(query) <= self.max_slots
+        return SearchLayout if fits else Layout
+
+    def _new_layout(self, query: Query) -> Layout:
+        return self._layout_for(query)(query, self.store, self._states)
 
     def stored_length(self, query: Query) -> int:
         return self.store.known_length(query.context, scope_of(query))
 
     async def read(self, query: Query) -> Reading:
-        slots = slots_needed(query)
-        ticket = _Ticket(query, self._short if slots <= self._short_limit else self._long, slots)
+        slots = self._layout_for(query).slots_needed(query)
+        is_short = slots <= self._short_limit and not query.gives_way
+        ticket = _Ticket(query, self._short if is_short else self._long, slots)
         ticket.lane.waiting.append(ticket)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._run(), context=contextvars.Context())
@@ -97,8 +111,21 @@ class TreeScheduler:
                 ticket = lane.waiting.popleft()
                 if not ticket.result.done():
                     lane.room -= ticket.slots
-                    self._running[ticket] = Layout(ticket.query, self.store, self._states)
+                    self._running[ticket] = self._new_layout(ticket.query)
         return bool(self._running)
+
+    def _next_turn(self) -> tuple[list[_Ticket], _Ticket | None, int]:
+        """The queries of the next pass, all single or all of batches; the one that may be left
+        unfinished; and the pass's size. Two are never unfinished, as each would need its states."""
+        begun = next((ticket for ticket in self._running if ticket.started.is_set()), None)
+        for gives_way in (self._way.batches_are_due, not self._way.batches_are_due):
+            tickets = [ticket for ticket in self._running if ticket.query.gives_way == gives_way]
+            size = self._way.helping if gives_way and self._way.crowded else self._pass_tokens
+            if tickets and (begun is None or begun in tickets):
+                return tickets, begun or tickets[0], size
+            if any(self._running[ticket].remaining <= size for ticket in tickets):
+                return tickets, None, size
+        raise AssertionError("No query is running")
 
     def _pack(self) -> tuple[Pass, list[_Ticket]]:
         """Queries that can finish go first, the smallest leading. The oldest always advances."""
@@ -110,29 +137,30 @@ class TreeScheduler:
             packed.append(ticket)
             ticket.started.set()
 
-        oldest = next(iter(self._running))
-        share = self._pass_tokens // 4
         for layout in self._running.values():
             layout.catch_up()
+        tickets, oldest, size = self._next_turn()
+        share = max(size // 4, 1) if oldest else 0
         # Sizes are compared coarsely, so that queries of one kind keep their order.
-        for ticket in sorted(self._running, key=lambda t: self._running[t].remaining.bit_length()):
+        for ticket in sorted(tickets, key=lambda t: self._running[t].remaining.bit_length()):
             reserved = 0 if ticket is oldest or oldest in packed else share
-            room = self._pass_tokens - len(batch.tokens) - reserved
+            room = size - len(batch.tokens) - reserved
             self._running[ticket].catch_up()  # With the queries just packed.
             if self._running[ticket].remaining <= room:
                 pack(ticket, room)
-        if oldest not in packed:
+        if oldest and oldest not in packed:
             # Filling the pass up would only delay the queries that finish in it.
             self._running[oldest].catch_up()
-            pack(oldest, share if packed else self._pass_tokens)
+            pack(oldest, share if packed else size)
+        self._way.note_work(tickets[0].query.gives_way, len(batch.tokens))
         depths = [ticket.query.depth for ticket in packed]
         batch.depth = None if None in depths else max(filter(None, depths))
         if self._states:
             for layout in (self._running[t] for t in self._running if t not in packed):
                 layout.catch_up()  # A query that waits shows where it parts from those packed.
                 self._states.note_parting(layout.stored_by_others())
-            # Only the oldest query is ever left unfinished.
-            batch.lineage = self._states.end_pass(self._running[oldest].open_slots())
+            needed = [slot for layout in self._running.values() for slot in layout.open_slots()]
+            batch.lineage = self._states.end_pass(needed)
         return batch, packed
 
     def _deliver(self, tickets: list[_Ticket], result: PassResult) -> None:
@@ -146,9 +174,7 @@ class TreeScheduler:
         if spoilt:
             # A NaN passes through a mask, into earlier tokens that other queries would reuse.
             self._empty_stores()
-            self._running = {
-                ticket: Layout(ticket.query, self.store, self._states) for ticket in self._running
-            }
+            self._running = {ticket: self._new_layout(ticket.query) for ticket in self._running}
 
     def _fail_running(self, error: Exception) -> None:
         for ticket in self._running:

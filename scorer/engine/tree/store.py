@@ -19,6 +19,7 @@ class PrefixStore:
         self._holders = [0] * capacity
         # Oldest first. Paths are released from their end, so a token goes before its parent.
         self._idle: OrderedDict[int, None] = OrderedDict()
+        self.echoes: dict[int, bytes] = {}  # By slot: what `EchoCollector` knows of its token.
 
     def take(self) -> int:
         """A slot for the caller alone, until it is given back with `free`."""
@@ -26,6 +27,7 @@ class PrefixStore:
             return self._free.pop()
         slot, _ = self._idle.popitem(last=False)
         del self._slots[self._keys.pop(slot)]
+        self.echoes.pop(slot, None)
         return slot
 
     def free(self, slots: list[int]) -> None:
@@ -41,21 +43,26 @@ class PrefixStore:
     def follow(self, path: list[int], tokens: list[int], scope: Hashable) -> None:
         """Lengthen `path` along `tokens` as far as they are stored."""
         for index in range(len(path), len(tokens)):
-            slot = self._slots.get((path[-1] if path else scope, tokens[index]))
-            if slot is None:
+            if (slot := self.find(path[-1] if path else scope, tokens[index])) is None:
                 return
-            self._holders[slot] += 1
-            self._idle.pop(slot, None)
             path.append(slot)
 
     def extend(self, path: list[int], tokens: list[int], scope: Hashable) -> None:
         """Give slots to new tokens after `path`. The next pass must compute them."""
         for token in tokens:
-            slot = self.take()
-            key = self._keys[slot] = (path[-1] if path else scope, token)
-            self._slots[key] = slot
-            self._holders[slot] = 1
-            path.append(slot)
+            path.append(self.add(path[-1] if path else scope, token))
+
+    def find(self, parent: Hashable, token: int) -> int | None:
+        """Holds the slot of a stored token."""
+        if (slot := self._slots.get((parent, token))) is not None:
+            self._holders[slot] += 1
+            self._idle.pop(slot, None)
+        return slot
+
+    def add(self, parent: Hashable, token: int) -> int:
+        slot = self._slots[parent, token] = self.take()
+        self._keys[slot], self._holders[slot] = (parent, token), 1
+        return slot
 
     def release(self, path: list[int]) -> None:
         for slot in reversed(path):

@@ -78,10 +78,10 @@ class LlamaServer:
         self._slots.reset((await self._link.get("/props", Props)).total_slots)
 
     async def read(self, query: Query) -> Reading:
-        reading, trie = Reading(path="upstream"), query.trie
-        for start in range(0, len(trie), _NODES_A_TURN):
+        reading, nodes = Reading(path="upstream"), query.unsettled()
+        for start in range(0, len(nodes), _NODES_A_TURN):
             async with self._slots.turns.take():
-                for node in range(start, min(start + _NODES_A_TURN, len(trie))):
+                for node in nodes[start : start + _NODES_A_TURN]:
                     await self._read_node(query, node, reading)
         return reading
 

@@ -68,12 +68,14 @@ class Reader:
 
     async def _follow_first_choices(self) -> None:
         """Reads the first choice again wherever the model's first choices lead to a pair."""
-        reading, nodes = self._reading, [0] if self._reading.best else []
+        reading, trie, unread = self._reading, self._trie, set(self._query.unsettled())
+        # Below a settled node, it is not known here whether they do.
+        nodes = [n for n in unread if n in reading.logprobs and trie.parents[n] not in unread]
         while nodes:
             if (node := nodes.pop()) not in reading.best:
                 await self._run(Read(node, self._query.wanted(node)))
             known, best = reading.logprobs[node], reading.best[node][1]
-            children = self._trie.children[node].items()
+            children = trie.children[node].items()
             nodes += [child for token, child in children if child and known[token] >= best]
 
     async def _read_top(self) -> None:

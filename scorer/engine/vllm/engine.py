@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 from scorer.engine.interface import (
@@ -16,12 +17,14 @@ from scorer.engine.interface import (
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.vllm import generation, parsers
 from scorer.engine.vllm.connection import Connection, WorkerFailed
+from scorer.engine.vllm.echo import echo_query, echo_step, end_tokens
 from scorer.engine.vllm.grammar import GrammarTrial
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.portable import PortablePath
 from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused
 from scorer.errors import TooLong, Unavailable
 from scorer.text.tokenizer import Tokenizer
+from scorer.trace import current_trace
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class VllmEngine:
         )
         self._hf_tokenizer = connection.llm.get_tokenizer()
         self.tokenizer = Tokenizer(self._hf_tokenizer)
+        self._end_tokens = end_tokens(model, self._hf_tokenizer)
         self.connection = connection
         self._on_cpu = config.device_config.device_type == "cpu"
         self.portable = portable
@@ -67,14 +71,18 @@ class VllmEngine:
             parsers.tool_parser_class(tool_parser)(self._hf_tokenizer)
 
     async def read(self, query: Query) -> Reading:
-        if query.taps:
-            return await self._read_hidden(query)
+        with self.portable.way.present(query.gives_way):
+            if query.taps:
+                return await self._read_hidden(query)
+            return await self._try_tree(query) or await self.portable.read(query)
+
+    async def _try_tree(self, query: Query) -> Reading | None:
         if self.tree and self._tree_is_cheaper(self.tree, query):
             try:
                 return await self.tree.read(query)
             except WorkerFailed as failure:  # As a rule, it has run out of memory.
                 log.warning("A tree pass failed, so the portable path answers: %s", failure)
-        return await self.portable.read(query)
+        return None
 
     async def _read_hidden(self, query: Query) -> Reading:
         """Only the tree pass can, so there is nothing to fall back on."""
@@ -93,7 +101,7 @@ class VllmEngine:
     def _tree_is_cheaper(self, tree: TreeScheduler, query: Query) -> bool:
         if not tree.fits(query):
             return False
-        if len(query.trie) > 1:
+        if len(query.trie) > 1 or query.settled is not None or query.echo is not None:
             return True  # vLLM would compute a part of the context again for every node.
         if tree.keeps_states:
             return True  # vLLM resumes a hybrid model only where an earlier request stopped.
@@ -102,8 +110,14 @@ class VllmEngine:
         cached = self.portable.probably_cached(query)
         return not cached or tree.stored_length(query) >= cached
 
-    def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        return generation.generate(self.connection, prompt, sampling)
+    async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
+        if (query := echo_query(prompt, sampling)) and (reading := await self._try_tree(query)):
+            current_trace().count(reading.path, reading.computed_tokens, reading.cached_tokens)
+            yield echo_step(reading, sampling, self._end_tokens)
+            return
+        async with aclosing(generation.generate(self.connection, prompt, sampling)) as steps:
+            async for step in steps:
+                yield step
 
     async def grammar_objection(self, grammar: str) -> str | None:
         return await self._grammar_trial.objection(grammar)

@@ -1,6 +1,6 @@
 """The portable path: reads a query through vLLM's scheduler and sampling parameters."""
 
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 from vllm import SamplingParams
@@ -8,6 +8,7 @@ from vllm import SamplingParams
 from scorer.concurrency import map_together, off_loop
 from scorer.engine.interface import Query, Reading
 from scorer.engine.portable_plan import Read, plan_reads
+from scorer.engine.right_of_way import RightOfWay
 from scorer.engine.vllm.connection import Connection
 from scorer.trace import current_trace
 
@@ -21,6 +22,7 @@ class PortablePath:
         self._connection = connection
         self._cache_unit = cache_unit
         self._pass_tokens = pass_tokens
+        self.way = RightOfWay(pass_tokens)
 
     def probably_cached(self, query: Query) -> int:
         if self._cache_unit is None:
@@ -41,8 +43,19 @@ class PortablePath:
         waves = await off_loop(
             lambda: plan_reads(query, self._cache_unit, cached), tokens=4 * len(query.trie)
         )
+        if self._cache_unit and query.gives_way and not waves[0][-1].whole_path:
+            await self._prefill_in_helpings(query, self._cache_unit, cached, reading)
         for wave in waves:
             await self._run_wave(query, wave, reading)
+
+    async def _prefill_in_helpings(
+        self, query: Query, unit: int, cached: int, reading: Reading
+    ) -> None:
+        """vLLM would fill its passes with a long context, whoever else is waiting."""
+        step = max(self.way.helping // unit, 1) * unit
+        for stop in range(cached + step, len(query.context) - unit, step):
+            if self.way.crowded:
+                await self._generate(query.context[: stop + 1], query, reading)
 
     async def _run_wave(self, query: Query, wave: list[Read], reading: Reading) -> None:
         cached = self._cache_unit and not wave[-1].whole_path
@@ -55,7 +68,7 @@ class PortablePath:
         lineage = trie.lineage(read.node)
         output = await self._generate(
             query.context + [trie.tokens[node] for node in lineage],
-            query.cache_salt,
+            query,
             reading,
             logprob_token_ids=read.ids or None,
             logprobs=read.top_k or None,
@@ -72,15 +85,25 @@ class PortablePath:
             ):
                 _record(reading, trie.parents[node], position)
 
-    async def _generate(self, prompt: list[int], salt: str, reading: Reading, **wanted: Any) -> Any:
+    async def _generate(
+        self, prompt: list[int], query: Query, reading: Reading, **wanted: Any
+    ) -> Any:
         # vLLM insists on one output token. Greedy, it tells us the model's first choice.
         params = SamplingParams(max_tokens=1, temperature=0, detokenize=False, **wanted)
-        async with aclosing(self._connection.generate(prompt, params, salt)) as outputs:
-            output = [output async for output in outputs][-1]
+        # Only a read that follows its query's first is known to be short.
+        is_short = self._cache_unit and reading.logprobs and not wanted.get("prompt_logprobs")
+        tokens = (self._cache_unit or 0) if is_short else len(prompt)
+        stream = self._connection.generate(
+            prompt, params, query.cache_salt, priority=int(query.gives_way)
+        )
+        async with self.way.turn(tokens) if query.gives_way else nullcontext(), aclosing(stream):
+            output = [output async for output in stream][-1]
         cached = output.num_cached_tokens or 0
         if not reading.computed_tokens:  # Later reads hit what this query itself computed.
             reading.cached_tokens = min(cached, reading.cached_tokens)
         reading.computed_tokens += len(prompt) - cached
+        if not query.gives_way:
+            self.way.note_work(False, len(prompt) - cached)
         return output
 
 

@@ -58,12 +58,12 @@ class HybridPortablePath(PortablePath):
         super().__init__(connection, 1, pass_tokens)
         self._block_size = block_size
         self._batch = max(blocks // groups // 4, 1)
-        # Queries of a single node have a lane of their own, so that a large one cannot block them.
+        # Lone queries of one node have a lane of their own, so that no large one can block them.
         self._trees, self._singles = _Lane(self._batch), _Lane(self._batch)
         self._saved: deque[_SavedPrefix] = deque(maxlen=64)
 
     async def _run_plan(self, query: Query, cached: int, reading: Reading) -> None:
-        lane = self._trees if len(query.trie) > 1 else self._singles
+        lane = self._trees if len(query.trie) > 1 or query.gives_way else self._singles
         async with lane.hold(len(query.trie) + len(query.context) // self._block_size):
             saved = await self._save_prefix(query, query.shared or cached, reading)
             is_old = not reading.computed_tokens
@@ -117,4 +117,4 @@ class HybridPortablePath(PortablePath):
         return saved
 
     async def _stop_after(self, saved: _SavedPrefix, query: Query, reading: Reading) -> None:
-        await self._generate(query.context[: len(saved.tokens) + 1], query.cache_salt, reading)
+        await self._generate(query.context[: len(saved.tokens) + 1], query, reading)

@@ -55,7 +55,7 @@ async def open_tree_pass(
             raise TreePassRefused(f"its probe failed: {error}", faulty=True) from error
         raise TreePassRefused(str(error)) from error
     run_pass = _passes(connection, "run_tree_pass")
-    return TreePass(TreeScheduler(run_pass, opened.stores, pass_tokens), opened)
+    return TreePass(TreeScheduler(run_pass, opened.stores, pass_tokens, portable.way), opened)
 
 
 def _obstacle(config: Any, settings: Settings) -> str | None:

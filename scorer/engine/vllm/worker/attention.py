@@ -38,7 +38,7 @@ class SpanAttention:
     def __init__(
         self, span: Span, window: int | None, device: Any, dtype: Any, can_merge: bool
     ) -> None:
-        self.rows = span.rows
+        self.rows = len(span.own)
         self._span, self._device = span, device
         self._window = window if window and max(span.positions) >= window else None
         # No row sees the start of the prefix that lies before the window of the earliest.
@@ -49,9 +49,9 @@ class SpanAttention:
         if not self._window:
             long_prefix, is_chain = prefix > _SHORT_PREFIX, min(span.ends) >= local
             self._split = prefix if long_prefix and can_merge else 0
-            self._causal = is_chain and local == span.rows and prefix == self._split
-            if is_chain and long_prefix and not can_merge:
-                self._mask = causal_lower_right(span.rows, prefix + local)
+            self._causal = is_chain and local == self.rows and prefix == self._split
+            if is_chain and long_prefix and not can_merge and span.own[0] == local - self.rows:
+                self._mask = causal_lower_right(self.rows, prefix + local)
         if not self._causal and self._mask is None:
             hidden = self._hidden(slice(None), self._split)
             self._mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
@@ -63,7 +63,7 @@ class SpanAttention:
         """[rows, keys from `first_key` on]: true where the row must not see the key."""
         local = len(self._span.local)
         column = torch.arange(local, device=self._device)
-        row = column[local - self.rows :, None][rows]
+        row = self._tensor(self._span.own[rows])[:, None]
         hidden = row.new_zeros(len(row), len(self._slots) - first_key, dtype=torch.bool)
         hidden[:, -local:] = (column > row) | (row >= self._tensor(self._span.ends))
         return hidden | (self._distances(rows) >= self._window) if self._window else hidden
@@ -71,8 +71,8 @@ class SpanAttention:
     def _distances(self, rows: slice) -> Any:
         """[rows, keys]: how many positions the key lies before the row."""
         far = torch.arange(self._skipped, len(self._span.prefix), device=self._device)
-        keys = torch.cat((far, self._tensor(self._span.positions)))
-        return keys[-self.rows :, None][rows] - keys
+        near = self._tensor(self._span.positions)
+        return near[self._span.own[rows], None] - torch.cat((far, near))
 
     def __call__(self, query: Any, store: Any, weighting: Weighting) -> Any:
         """`query` and the result: [kv heads, query heads each, rows, head size].

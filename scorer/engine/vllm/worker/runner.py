@@ -78,7 +78,7 @@ class TreeRunner:
         return [SpanAttention(s, window, self._device, self._dtype, on_cpu) for s in batch.spans]
 
     def row_slots(self, batch: Pass) -> Any:
-        return self._tensor([slot for span in batch.spans for slot in span.local[-span.rows :]])
+        return self._tensor([slot for span in batch.spans for slot in span.row_slots])
 
     @contextmanager
     def _standing_in(self, batch: Pass) -> Iterator[None]:

@@ -1,0 +1,117 @@
+"""Single requests go ahead of a batch on both paths, and the batch still finishes."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import pytest
+
+from scorer.engine import right_of_way
+from scorer.engine.right_of_way import RightOfWay
+from scorer.engine.tree.messages import Stores
+from scorer.engine.tree.scheduler import TreeScheduler
+from tests.engine.test_tree_scheduler import ScriptedWorker, check, query, until_passes
+from tests.support.texts import words
+
+PASS, HELPING = 64, 8
+
+
+def run(scenario, states=0):
+    worker, way = ScriptedWorker(), RightOfWay(PASS)
+
+    async def main():
+        scheduler = TreeScheduler(worker, Stores(4000, states), PASS, way)
+
+        async def read(asked):
+            with way.present(asked.gives_way):
+                check(asked, await scheduler.read(asked))
+
+        await asyncio.wait_for(scenario(read, worker), 10)
+
+    asyncio.run(main())
+
+
+def batch(read, items=20, length=100):
+    asked = (query([1000 + n] * length, gives_way=True) for n in range(items))
+    return asyncio.gather(*map(read, asked))
+
+
+def sizes(passes):
+    return [len(each.tokens) for each in passes]
+
+
+@pytest.mark.parametrize("states", [0, 4])
+def test_a_single_query_has_the_next_pass_to_itself_and_then_passes_are_small(states):
+    async def scenario(read, worker):
+        job = batch(read, items=60)  # More than the store holds, so that some wait for slots.
+        await until_passes(worker, 1)
+        await read(query([1, 2, 3]))
+        await job
+        assert sizes(worker.passes[:2]) == [PASS, 3]
+        assert max(sizes(worker.passes[2:])) == HELPING
+
+    run(scenario, states)
+
+
+def test_a_batch_has_full_passes_again_once_no_one_has_come_for_a_while():
+    async def scenario(read, worker):
+        await asyncio.gather(batch(read, items=1), read(query([1])))
+        worker.passes.clear()
+        with patch.object(right_of_way, "_MEMORY_SECONDS", 0):
+            await batch(read, items=8, length=16)
+        assert sizes(worker.passes) == [PASS, PASS]
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("length", [10, 150])
+def test_single_queries_cannot_starve_a_batch(length):
+    async def scenario(read, worker):
+        job, sent = batch(read, items=2), iter(range(2000, 10**6))
+
+        async def keep_asking():
+            while not job.done():
+                await read(query([next(sent)] * length))
+
+        await asyncio.gather(job, *(keep_asking() for _ in range(8)))
+
+    run(scenario, states=4)
+
+
+def test_on_vllms_scheduler_a_batch_is_held_back_but_has_its_turn():
+    async def main():
+        way, inside, release = RightOfWay(PASS), [], asyncio.Event()
+
+        async def item(number):
+            with way.present(True):
+                async with way.turn(HELPING // 2):
+                    inside.append(number)
+                    await release.wait()
+
+        async def settled():
+            await asyncio.sleep(0.01)
+            return inside
+
+        with way.present(False):
+            items = asyncio.gather(*map(item, range(5)))
+            assert await settled() == []
+            way.note_work(False, PASS)
+            assert await settled() == [0]
+        assert await settled() == [0, 1]
+        release.set()
+        await asyncio.wait_for(items, 10)
+
+    asyncio.run(main())
+
+
+def test_a_batch_that_gives_way_has_the_same_values(smol, reference):
+    prompts, endings = [words(150, f"giving way {n}") for n in range(6)], [" river stone", " A"]
+    body = {"items": [{"prompt": prompt} for prompt in prompts], "candidates": endings}
+    with ThreadPoolExecutor(1) as pool:
+        job, singles = pool.submit(smol.post, "/v1/score/batch", **body), []
+        while not job.done():
+            singles.append(smol.score(prompt="The capital of France is", candidates=[" Paris"]))
+    assert len(singles) > 4
+    for prompt, reply in zip(prompts, job.result()["data"], strict=True):
+        reference.check(reply, prompt, endings)
+    reference.check(singles[2], "The capital of France is", [" Paris"])

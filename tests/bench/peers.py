@@ -1,4 +1,4 @@
-"""The three contestants. Each turns a request into its candidates' logprobs."""
+"""The contestants. Each turns a request into its candidates' logprobs."""
 
 import copy
 import http.client
@@ -18,7 +18,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.reference import naive_join
-from tests.support.server import START_SECONDS
+from tests.support.server import START_SECONDS, Server
+
+RELEASE = "90179da"
 
 
 class Http:
@@ -66,6 +68,20 @@ class Scorer:
     def __call__(self, request):
         self.reply = self.http.post("/v1/score", request)
         return [entry["logprob"] for entry in self.reply["candidates"]]
+
+
+class Release(Server):
+    """The last release, from git, in this environment."""
+
+    def __init__(self, model, *flags):
+        self._source = tempfile.TemporaryDirectory()
+        archive = subprocess.check_output(["git", "archive", RELEASE, "scorer"])
+        subprocess.run(["tar", "-x", "-C", self._source.name], input=archive, check=True)
+        super().__init__(model, *flags, cwd=self._source.name)  # `python -m` looks there first.
+
+    def stop(self):
+        super().stop()
+        self._source.cleanup()
 
 
 class VllmClient:

@@ -1,10 +1,13 @@
-"""The five shapes of request. Every word is one token for the default model."""
+"""The five shapes of request, and how they are timed. Each word is one token for SmolLM2."""
 
 import secrets
 import time
 from dataclasses import dataclass
+from statistics import median
 
 from tests.support.texts import intent_labels, words
+
+SETTLE = 0.05  # Seconds for the last contestant's threads to stop spinning.
 
 
 @dataclass(frozen=True)
@@ -12,8 +15,8 @@ class Workload:
     name: str
     preamble: int  # Tokens that every request shares.
     new: int
-    targets: tuple[float, float]  # The least p50 ratio against vLLM's server, and transformers.
-    samples: tuple[int, int]  # Requests timed: for scorer and transformers, and for vLLM's server.
+    targets: tuple[float, ...]  # The least lead over the release, vLLM's server and transformers.
+    samples: tuple[int, int]  # Requests timed: for all the others, and for vLLM's server.
 
     def request(self, seed=None):
         """Fresh text each time, so that only the preamble can come from a cache."""
@@ -33,13 +36,45 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("guard", 200, 40, (1.0, 1.2), (30, 30)),
-        Workload("choices", 0, 25, (2.2, 2.0), (30, 30)),
-        Workload("labels", 0, 45, (15, 3.5), (12, 4)),
-        Workload("menu", 400, 45, (60, 4), (8, 1)),
-        Workload("document", 0, 1000, (7, 1.1), (6, 2)),
+        Workload("guard", 200, 40, (1.25, 1.0, 1.2), (40, 40)),
+        Workload("choices", 0, 25, (1, 2.2, 2.0), (30, 30)),
+        Workload("labels", 0, 45, (1, 15, 3.5), (12, 4)),
+        Workload("menu", 400, 45, (1, 60, 4), (8, 1)),
+        Workload("document", 0, 1000, (1, 7, 1.1), (6, 2)),
     )
 }
+
+
+def lead(theirs, ours, target):
+    ratio = median(theirs) / median(ours)
+    return f"{ratio:.2f}x ({target}x{'' if ratio >= target else ', MISSED'})"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def p50(seconds):
+    return f"{1000 * median(seconds):,.0f}"
+
+
+def in_turns(contestants, new_request, rounds):
+    """Each one's seconds and answers for the same requests. One more, before them, warms up."""
+    seconds, answers = ([[] for _ in contestants] for _ in range(2))
+    for _ in range(1 + rounds):
+        request = new_request()
+        for contestant, spent, answered in zip(contestants, seconds, answers, strict=True):
+            time.sleep(SETTLE)
+            elapsed, answer = timed(contestant, request)
+            spent.append(elapsed)
+            answered.append(answer)
+    return [each[1:] for each in seconds], [each[1:] for each in answers]
 
 
 def floor(reply, cached=None):

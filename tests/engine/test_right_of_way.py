@@ -55,7 +55,7 @@ def test_a_single_query_has_the_next_pass_to_itself_and_then_passes_are_small(st
 
 def test_a_batch_has_full_passes_again_once_no_one_has_come_for_a_while():
     async def scenario(read, worker):
-        await asyncio.gather(batch(read, items=1), read(query([1])))
+        await asyncio.gather(read(query([1] * 20, gives_way=True)), read(query([2])))
         worker.passes.clear()
         with patch.object(right_of_way, "_MEMORY_SECONDS", 0):
             await batch(read, items=8, length=16)

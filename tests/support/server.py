@@ -20,7 +20,7 @@ START_SECONDS = 900  # A first start downloads the model.
 class Server:
     """Starts loading at once and waits at first use, so that several can load side by side."""
 
-    def __init__(self, model, *flags, api_key=None, env=None):
+    def __init__(self, model, *flags, api_key=None, env=None, cwd=None):
         self.model = str(model)
         self.api_key = api_key
         self._folder = tempfile.TemporaryDirectory()
@@ -34,6 +34,7 @@ class Server:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "scorer", "serve", "--port=0", f"--model={model}", *flags],
                 env={**inherited, **owner_environment(), **keys, **(env or {})},
+                cwd=cwd,
                 stdout=log,
                 stderr=log,
             )

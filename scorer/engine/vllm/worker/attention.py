@@ -8,6 +8,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from scorer.engine.tree.messages import Span
+from scorer.engine.vllm.worker.attention_bfloat16 import KernelSpan, has_kernel
 
 # Up to here one masked call is quicker than two calls and a merge.
 _SHORT_PREFIX = 256
@@ -46,8 +47,12 @@ class SpanAttention:
         self._slots = self._tensor(span.prefix[self._skipped :] + span.local)
         self._split, self._causal, self._mask = 0, False, None
         prefix, local = len(span.prefix), len(span.local)
+        self._kernel = None
         if not self._window:
             long_prefix, is_chain = prefix > _SHORT_PREFIX, min(span.ends) >= local
+            if local == self.rows and has_kernel(device, dtype):
+                hidden = None if is_chain else self._hidden(slice(None), prefix)
+                self._kernel = KernelSpan(span, hidden)
             self._split = prefix if long_prefix and can_merge else 0
             self._causal = is_chain and local == self.rows and prefix == self._split
             if is_chain and long_prefix and not can_merge and span.own[0] == local - self.rows:
@@ -75,11 +80,17 @@ class SpanAttention:
         return near[self._span.own[rows], None] - torch.cat((far, near))
 
     def __call__(self, query: Any, store: Any, weighting: Weighting) -> Any:
-        """`query` and the result: [kv heads, query heads each, rows, head size].
-        `store`: [slots, kv heads, a key and then its value]."""
-        stored = store.index_select(0, self._slots).transpose(0, 1)[:, None]
-        stored, size = stored.expand(-1, query.shape[1], -1, -1), query.shape[-1]
-        key, value = stored[..., :size], stored[..., size:]
+        """`query`: [rows, heads, head size]. `store`: [slots, kv heads, a key and then its value].
+        The result has the heads side by side in each row."""
+        if self._kernel and weighting.is_plain and self._kernel.takes(query, store):
+            return self._kernel(query, store, weighting.scale).view(self.rows, -1)
+        grouped = query.view(self.rows, store.shape[1], -1, query.shape[2]).permute(1, 2, 0, 3)
+        return self._by_group(grouped, store, weighting).permute(2, 0, 1, 3).reshape(self.rows, -1)
+
+    def _by_group(self, query: Any, store: Any, weighting: Weighting) -> Any:
+        """`query` and the result: [kv heads, query heads each, rows, head size]."""
+        stored = store.index_select(0, self._slots).expand(query.shape[1], -1, -1, -1)
+        key, value = stored.permute(2, 0, 1, 3).tensor_split([query.shape[3]], dim=3)
         if not weighting.is_plain:
             step = max(_SCORES_AT_ONCE // key.shape[:3].numel(), 1)
             key, value = key[:, :1].float(), value[:, :1].float()
@@ -116,16 +127,13 @@ class SpanAttention:
 
 def store_rows(store: Any, slots: Any, key: Any, value: Any) -> None:
     """Comes before any span attends: its prefix may be another span's rows of the same pass."""
-    by_head = (len(slots), store.shape[1], -1)
+    by_head = (slots.shape[0], store.shape[1], -1)
     store.index_copy_(0, slots, torch.cat((key.reshape(by_head), value.reshape(by_head)), dim=2))
 
 
 def attend(spans: list[SpanAttention], query: Any, store: Any, weighting: Weighting) -> Any:
     """One layer's attention for a whole pass. `query`: [rows, heads, head size]."""
-    queries = query.unflatten(1, (store.shape[1], -1)).permute(1, 2, 0, 3)
-    parts = queries.split([span.rows for span in spans], dim=2)
-    outputs = [
-        span(part, store, weighting).permute(2, 0, 1, 3)
-        for span, part in zip(spans, parts, strict=True)
-    ]
-    return torch.cat(outputs).reshape(len(query), -1)
+    if len(spans) == 1:
+        return spans[0](query, store, weighting)
+    parts = zip(spans, query.split([span.rows for span in spans]), strict=True)
+    return torch.cat([span(part, store, weighting) for span, part in parts])

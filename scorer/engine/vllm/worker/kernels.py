@@ -14,24 +14,38 @@ def quicker_forwards(model: Any, device_type: str) -> dict[Any, Callable[..., An
     forwards: dict[Any, Callable[..., Any]] = {}
     for module in model.modules() if device_type in ("cpu", "cuda") else ():
         if type(module) is SiluAndMul:
-            forwards[module] = _silu_and_mul
+            forwards[module] = silu_and_mul
         elif type(module) is RMSNorm and module.has_weight and not module.variance_size_override:
-            # In half precision, the CPU's kernel adds about a third to the logprobs' error.
-            if device_type == "cuda" or module.weight.dtype == torch.float32:
-                forwards[module] = partial(_rms_norm, module)
+            forwards[module] = quicker_norm(module)
         elif type(module) is RotaryEmbedding and device_type == "cuda":
             forwards[module] = module.forward_cuda  # A CPU already has its kernel.
     return forwards
 
 
-def _silu_and_mul(both: Any) -> Any:
+def silu_and_mul(both: Any) -> Any:
     gate, value = both.chunk(2, dim=-1)
     return torch.nn.functional.silu(gate).mul_(value)
 
 
-def _rms_norm(module: Any, hidden: Any, residual: Any = None) -> Any:
-    if residual is None or not hidden.dtype == residual.dtype == module.weight.dtype:
-        return module.forward_native(hidden, residual)
-    # vLLM builds this kernel for the CPU too. It works in place.
-    torch.ops._C.fused_add_rms_norm(hidden, residual, module.weight, module.variance_epsilon)
-    return hidden, residual
+def quicker_norm(module: Any) -> Callable[..., Any]:
+    weight, epsilon = module.weight.data, module.variance_epsilon
+    if weight.is_cpu and weight.dtype != torch.float32:
+        return partial(_norm_in_float32, weight.float(), epsilon)
+    kernel = torch.ops._C.fused_add_rms_norm.default  # vLLM builds it for the CPU too.
+
+    def norm(hidden: Any, residual: Any = None) -> Any:
+        if residual is None or not hidden.dtype == residual.dtype == weight.dtype:
+            return module.forward_native(hidden, residual)
+        kernel(hidden, residual, weight, epsilon)  # In place.
+        return hidden, residual
+
+    return norm
+
+
+def _norm_in_float32(weight: Any, epsilon: float, hidden: Any, residual: Any = None) -> Any:
+    """The residual stream stays in float32. Rounding it at every layer would double the drift."""
+    if residual is None:
+        return torch.rms_norm(hidden.float(), weight.shape, weight, epsilon).to(hidden.dtype)
+    wide, residual = hidden.to(torch.float32, copy=True), residual.float()
+    torch.ops._C.fused_add_rms_norm.default(wide, residual, weight, epsilon)
+    return wide.to(hidden.dtype), residual

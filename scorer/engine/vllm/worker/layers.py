@@ -47,7 +47,7 @@ class AttentionLayer:
     ) -> Any:
         if self.owner is self:
             store_rows(self.store, slots, key, value)
-        by_head = query.reshape(len(slots), self.layer.num_heads, -1)
+        by_head = query.reshape(slots.shape[0], self.layer.num_heads, -1)
         output = attend(spans, by_head, self.owner.store, self._weighting)
         return output if output_shape is None else output.view(-1, output_shape[-1])
 

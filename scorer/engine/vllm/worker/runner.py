@@ -1,8 +1,7 @@
 """Runs a pass on vLLM's loaded model, inside its worker process."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,15 @@ import torch
 from vllm.forward_context import set_forward_context
 
 from scorer.engine.tree.budget import share_out
-from scorer.engine.tree.messages import Opened, Pass, PassResult, RowRead, RowResult, Stores
+from scorer.engine.tree.messages import Opened, Pass, PassResult, Stores
 from scorer.engine.vllm.worker.attention import SpanAttention
+from scorer.engine.vllm.worker.head import Head
 from scorer.engine.vllm.worker.hidden_states import decoder_layers, run_tapped
 from scorer.engine.vllm.worker.kernels import quicker_forwards
 from scorer.engine.vllm.worker.layers import NoMetadata, stand_ins
+from scorer.engine.vllm.worker.llama_layer import LlamaLayer
 from scorer.engine.vllm.worker.recurrent_store import RecurrentPlan
-
-_LOGITS_AT_ONCE = 2**24  # Floats: 64 MiB.
+from scorer.engine.vllm.worker.standing_in import StandIn, standing_in
 
 
 class TreeRunner:
@@ -32,6 +32,13 @@ class TreeRunner:
         self.attention, self.recurrent = stand_ins(config)
         self._quicker = quicker_forwards(model, device.type)
         self._decoder = decoder_layers(model, config.model_config.get_total_num_hidden_layers())
+        self._llama_layers = {
+            depth: LlamaLayer(layer)
+            for depth, layer in enumerate(self._decoder[:-1])
+            if LlamaLayer.fits(layer)
+        }
+        is_rough = device.type == "cpu" and self._dtype != torch.float32
+        self._head = Head(model, self._vocab_size, is_rough)
 
         layers: list[Any] = [*self.attention, *self.recurrent]
         each = [layer.costs(self._dtype) for layer in layers]
@@ -55,11 +62,10 @@ class TreeRunner:
 
     def run(self, batch: Pass) -> PassResult:
         self._check(batch)
-        with torch.inference_mode(), self._standing_in(batch):
+        methods = self._mixing_stand_ins(batch) + self._quicker_stand_ins(batch)
+        with torch.inference_mode(), standing_in(methods):
             hidden, taps = run_tapped(partial(self._forward, batch), self._decoder, batch)
-            step = max(_LOGITS_AT_ONCE // self._vocab_size, 1)
-            chunks = (batch.reads[i : i + step] for i in range(0, len(batch.reads), step))
-            return PassResult([row for reads in chunks for row in self._read(hidden, reads)], taps)
+            return PassResult(self._head.read(hidden, batch.reads), taps)
 
     def _check(self, batch: Pass) -> None:
         """This call skips vLLM's input checks, and on CUDA an index out of range is fatal."""
@@ -80,12 +86,21 @@ class TreeRunner:
     def row_slots(self, batch: Pass) -> Any:
         return self._tensor([slot for span in batch.spans for slot in span.row_slots])
 
-    @contextmanager
-    def _standing_in(self, batch: Pass) -> Iterator[None]:
-        """An instance attribute hides a module's own method for the length of a pass."""
-        methods: list[tuple[Any, str, Callable[..., Any]]] = [
-            (module, "forward", forward) for module, forward in self._quicker.items()
-        ]
+    def _quicker_stand_ins(self, batch: Pass) -> list[StandIn]:
+        forwards = dict(self._quicker)
+        tapped = {batch.depth, *(tap.layer for tap in batch.taps)}  # Their parts must be called.
+        for depth, layer in self._llama_layers.items():
+            if depth not in tapped:
+                forwards[self._decoder[depth]] = layer.forward
+        last = getattr(self._decoder[-1], "mlp", None) if self._decoder else None
+        if last is not None and 0 < len(batch.reads) < len(batch.tokens) and not batch.taps:
+            rows = self._tensor([read.row for read in batch.reads])
+            forwards[last] = partial(_only_rows, last.forward, rows)
+        return [(module, "forward", forward) for module, forward in forwards.items()]
+
+    def _mixing_stand_ins(self, batch: Pass) -> list[StandIn]:
+        """For the layers that look at other tokens."""
+        methods: list[StandIn] = []
         masks = {window: self.masks(batch, window) for window in self.opened.windows}
         slots = self.row_slots(batch)
         for each in self.attention:
@@ -98,13 +113,7 @@ class TreeRunner:
                 (each.layer, each.method, partial(each.stand_in, plans[each.width]))
                 for each in self.recurrent
             ]
-        for module, name, method in methods:
-            vars(module)[name] = method
-        try:
-            yield
-        finally:
-            for module, name, _ in methods:
-                del vars(module)[name]
+        return methods
 
     def _forward(self, batch: Pass) -> Any:
         positions, rows = self._tensor(batch.positions), len(batch.tokens)
@@ -118,23 +127,14 @@ class TreeRunner:
                 inputs_embeds=None,
             )
 
-    def _read(self, hidden: Any, reads: list[RowRead]) -> list[RowResult]:
-        logits = self._model.compute_logits(hidden[self._tensor([read.row for read in reads])])
-        logprobs = logits.log_softmax(dim=-1, dtype=torch.float32)
-        best, best_ids = (column.tolist() for column in logprobs.max(dim=-1))
-        rows = self._tensor([row for row, read in enumerate(reads) for _ in read.ids])
-        ids = self._tensor([token for read in reads for token in read.ids])
-        values = iter(logprobs[rows, ids].tolist())
-        results = []
-        for row, read in enumerate(reads):
-            top = []
-            if read.top_k:
-                top_values, top_ids = logprobs[row].topk(min(read.top_k, self._vocab_size))
-                top = list(zip(top_ids.tolist(), top_values.tolist(), strict=True))
-            results.append(
-                RowResult([next(values) for _ in read.ids], (best_ids[row], best[row]), top)
-            )
-        return results
-
     def _tensor(self, values: list[int]) -> Any:
         return torch.tensor(values, dtype=torch.int64, device=self._device)
+
+
+def _only_rows(
+    forward: Callable[..., Any], rows: Any, hidden: Any, *more: Any, **named: Any
+) -> Any:
+    """The last layer's MLP, whose other rows nobody reads."""
+    if more or named or hidden.ndim != 2:
+        return forward(hidden, *more, **named)
+    return torch.zeros_like(hidden).index_copy_(0, rows, forward(hidden[rows]))

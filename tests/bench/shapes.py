@@ -1,0 +1,113 @@
+"""The five shapes of request, against the release, vLLM's own server and transformers."""
+
+import os
+import re
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+import numpy as np
+
+from tests.bench.peers import Scorer, Transformers, VllmClient, VllmServer, peak_gib
+from tests.bench.products import Products
+from tests.bench.workloads import SETTLE, floor, header, lead, p50, row, timed
+from tests.support.reference import TOLERANCE
+
+CLIENTS = 32
+CROWD_REQUESTS = {"guard": 128, "choices": 128, "labels": 32, "menu": 32, "document": 8}
+LIGHT = ("guard", "choices")
+PEERS = ("release", "vllm", "transformers")
+
+
+def alone(workload, contestants, products, tolerance):
+    """The contestants take turns on the same requests, so that noise hits them alike."""
+    seconds, gap, ratios = defaultdict(list), 0.0, []
+    for turn in range(-1, workload.samples[0]):  # Turn -1 warms up.
+        request, answers, spent = workload.request(), {}, {}
+        for name, contestant in contestants.items():
+            if name == "vllm" and not (0 <= turn < workload.samples[1] or workload.name in LIGHT):
+                continue
+            prepared = contestant.prepare(request)
+            time.sleep(SETTLE)
+            spent[name], answers[name] = timed(contestant, prepared)
+        gap = max(gap, *(np.abs(np.subtract(a, answers["scorer"])).max() for a in answers.values()))
+        ours = contestants["scorer"]
+        usage, timing = ours.reply["usage"], ours.http.headers["server-timing"]
+        read = floor(ours.reply, usage["prompt_tokens"]) + 1
+        spent["products"] = timed(products, usage["computed_tokens"], read)[0]
+        spent["outside"] = (
+            spent["scorer"] - float(re.search(r"engine;dur=([\d.]+)", timing)[1]) / 1e3
+        )
+        if turn >= 0:
+            ratios.append(usage["computed_tokens"] / floor(ours.reply, workload.preamble))
+            for name, value in spent.items():
+                seconds[name].append(value)
+    assert gap <= tolerance, f"The answers on {workload.name} differ by {gap}"
+    return seconds, gap, max(ratios)
+
+
+def crowd(workload, new_client):
+    """Requests a second from 32 clients."""
+    local, preparer = threading.local(), new_client()
+    prepared = [preparer.prepare(workload.request()) for _ in range(CROWD_REQUESTS[workload.name])]
+
+    def send(request):
+        if not hasattr(local, "client"):
+            local.client = new_client()
+        local.client(request)
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return len(prepared) / timed(lambda: list(pool.map(send, prepared)))[0]
+
+
+def report(workloads, server, release, dtype, on_cpu):
+    tolerance, details = TOLERANCE if dtype == "float32" else 0.5, []
+    with VllmServer(server.model, dtype, on_cpu) as vllm:
+        local = Transformers(server.model, dtype, "cpu" if on_cpu else "cuda")
+        products = Products(local.model)
+        vllm.wait()
+        clients = {
+            "scorer": lambda: Scorer(server.url),
+            "release": lambda: Scorer(release.url),
+            "vllm": lambda: VllmClient(vllm.url, local.tokenizer),
+        }
+        header("Workload", "p50 ms", "p95 ms", *(f"{name}: p50, lead (target)" for name in PEERS))
+        for workload in workloads:
+            local.preamble = workload.preamble
+            contestants = {name: new() for name, new in clients.items()} | {"transformers": local}
+            seconds, gap, token_ratio = alone(workload, contestants, products, tolerance)
+            ours = seconds["scorer"]
+            leads = (
+                f"{p50(seconds[name])}, {lead(seconds[name], ours, target)}"
+                for name, target in zip(PEERS, workload.targets, strict=True)
+            )
+            row(workload.name, p50(ours), f"{1000 * np.percentile(ours, 95):,.0f}", *leads)
+            crowded = [name for name in clients if name != "vllm" or workload.name in LIGHT]
+            shares = (median(seconds["products"]) / median(seconds[n]) for n in crowded[:2])
+            details.append(
+                (
+                    workload.name,
+                    f"{gap:.1e}",
+                    f"{token_ratio:.2f}",
+                    f"{1000 * median(seconds['outside']):.1f}",
+                    "{:.0%} ({:.0%})".format(*shares),
+                    " / ".join(f"{crowd(workload, clients[name]):.2f}" for name in crowded),
+                )
+            )
+        header(
+            "Workload",
+            "Largest logprob gap",
+            "Tokens / floor",
+            "ms outside the engine",
+            "Share of the product rate (release)",
+            "Req/s at 32 clients: scorer / release / vLLM",
+        )
+        for cells in details:
+            row(*cells)
+        ours, old, theirs = (peak_gib(each.process.pid) for each in (server, release, vllm))
+        print(
+            f"\nPeak host memory, GiB: scorer {ours:.1f}, release {old:.1f}, vllm {theirs:.1f}, "
+            f"the benchmark with transformers {peak_gib(os.getpid()) - ours - old - theirs:.1f}"
+        )

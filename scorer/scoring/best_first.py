@@ -23,7 +23,7 @@ from scorer.scoring.probabilities import disjoint_logs, log_sum, nearest_prefixe
 
 # Wider rounds use the model better, and read more nodes that turn out not to matter.
 _NARROWEST, _WIDEST = 32, 128
-_READ_FOR_EACH_MORE = 8
+_READ_FOR_EACH_MORE = 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,8 @@ class BestFirst:
 
     def _contenders(self, width: int) -> list[list[int]]:
         """The unread ends of the best labels' paths, which begin at about `width` nodes."""
-        paths, tips, exact, taken = [], set(), 0, []
+        paths, exact, taken = [], 0, []
+        tips: set[int] = set()
         while self._heap and exact < self._count and len(tips) < width:
             _, order, label = heapq.heappop(self._heap)
             entry = (-self._bound(label), order, label)

@@ -44,25 +44,26 @@ def echo(server, release, questions):
 
 def top_candidates(server, release, questions):
     """The best 5 of 1,000 sentences, which are the choices of other questions."""
-    choices = (choice for question in questions for choice in question["choices"])
-    sentences = [each for each in dict.fromkeys(choices) if len(each.split()) >= 6][:1000]
+    choices = dict.fromkeys(choice for question in questions for choice in question["choices"])
     prompts = (asked(question) for question in questions[::-1])
     contestants = [
         lambda body: server.score(**body, top_candidates=5),
         lambda body: release.score(**body),
     ]
-    (ours, old), (found, whole) = in_turns(
-        contestants, lambda: {"prompt": next(prompts), "candidates": sentences}, 3
-    )
-    for best, every in zip(found, whole, strict=True):
-        ranked = sorted(every["candidates"], key=lambda entry: -entry["probability"])[:5]
-        for mine, theirs in zip(best["candidates"], ranked, strict=True):
-            assert mine["candidate"] == theirs["candidate"]
-            assert abs(mine["logprob"] - theirs["logprob"]) <= TOLERANCE
-    tokens = [[reply["usage"]["computed_tokens"] for reply in each] for each in (found, whole)]
-    header(f"The best 5 of {len(sentences):,}", "scorer", "Release, all", "Lead (target)")
-    row("Tokens computed", *(f"{median(each):,}" for each in tokens), lead(*tokens[::-1], 4))
-    row("p50 ms", p50(ours), p50(old), lead(old, ours, 3))
+    header("The best 5 of 1,000", "Tokens", "Release", "Lead", "p50 ms", "Release", "Lead")
+    for least in (8, 6):
+        given = {"candidates": [each for each in choices if len(each.split()) >= least][:1000]}
+        (ours, old), (found, whole) = in_turns(
+            contestants, lambda given=given: {"prompt": next(prompts), **given}, 3, warm_up=False
+        )
+        for best, every in zip(found, whole, strict=True):
+            ranked = sorted(every["candidates"], key=lambda entry: -entry["probability"])[:5]
+            for mine, theirs in zip(best["candidates"], ranked, strict=True):
+                assert mine["candidate"] == theirs["candidate"]
+                assert abs(mine["logprob"] - theirs["logprob"]) <= TOLERANCE
+        few, many = ([each["usage"]["computed_tokens"] for each in side] for side in (found, whole))
+        tokens = f"{median(few):,}", f"{median(many):,}", lead(many, few, 4)
+        row(f"Of {least} words or more", *tokens, p50(ours), p50(old), lead(old, ours, 3))
 
 
 def beside_a_job(path, server, release):
@@ -91,7 +92,8 @@ def beside_a_job(path, server, release):
 
     urls = [server.url, release.url]
     alone = [singles(url, 11)[1:] for url in urls]
-    rates = in_turns([lambda _, u=url: job(u, lambda: False) for url in urls], lambda: None, 3)[1]
+    jobs = [partial(job, url) for url in urls]
+    _, rates = in_turns(jobs, lambda: lambda: False, 3, warm_up=False)
     header(
         f"On the {path}",
         "A request alone, p50 ms",

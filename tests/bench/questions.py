@@ -11,7 +11,7 @@ def questions_in(path):
         return [
             {
                 "question": words(24, number).strip(),
-                "choices": [words(7, f"{number} {n}").strip() for n in range(4)],
+                "choices": [words(6 + n, f"{number} {n}").strip() for n in range(4)],
                 "label": 0,
             }
             for number in range(600)

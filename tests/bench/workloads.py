@@ -64,17 +64,17 @@ def p50(seconds):
     return f"{1000 * median(seconds):,.0f}"
 
 
-def in_turns(contestants, new_request, rounds):
-    """Each one's seconds and answers for the same requests. One more, before them, warms up."""
+def in_turns(contestants, new_request, rounds, warm_up=True):
+    """Each one's seconds and answers for the same requests."""
     seconds, answers = ([[] for _ in contestants] for _ in range(2))
-    for _ in range(1 + rounds):
+    for _ in range(warm_up + rounds):
         request = new_request()
         for contestant, spent, answered in zip(contestants, seconds, answers, strict=True):
             time.sleep(SETTLE)
             elapsed, answer = timed(contestant, request)
             spent.append(elapsed)
             answered.append(answer)
-    return [each[1:] for each in seconds], [each[1:] for each in answers]
+    return [each[-rounds:] for each in seconds], [each[-rounds:] for each in answers]
 
 
 def floor(reply, cached=None):

@@ -1,7 +1,7 @@
 """The commonest decoder layer, with a few lines of Python in place of vLLM's dozens of calls.
 
-On a CPU each product pushes the interpreter out of the cache, so that those calls take a tenth of
-a small pass. The weights and kernels stay vLLM's. Any other kind of layer runs its own code.
+On a CPU each product pushes the interpreter out of the cache, so that those calls take a twentieth
+of a small pass. The weights and kernels stay vLLM's. Any other kind of layer runs its own code.
 """
 
 import inspect
@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
 from scorer.engine.vllm.worker.kernels import quicker_norm, silu_and_mul
@@ -31,14 +32,13 @@ class LlamaLayer:
 
     @staticmethod
     def fits(layer: Any) -> bool:
-        return (
-            type(layer).__name__ in _SAME_SHAPE
-            and not getattr(layer.self_attn, "qk_norm", False)
-            and type(layer.self_attn.rotary_emb).forward_cpu is RotaryEmbedding.forward_cpu
-            # Quantised layers, and those on a GPU, have none.
-            and all(
-                inspect.isfunction(getattr(e, "cpu_linear", None)) for e in _linear_layers(layer)
-            )
+        if type(layer).__name__ not in _SAME_SHAPE or getattr(layer.self_attn, "qk_norm", False):
+            return False
+        rotation = getattr(type(layer.self_attn.rotary_emb), "forward_cpu", None)
+        return rotation is RotaryEmbedding.forward_cpu and all(
+            type(each.quant_method) is UnquantizedLinearMethod
+            and inspect.isfunction(getattr(each, "cpu_linear", None))
+            for each in _linear_layers(layer)
         )
 
     def forward(self, positions: Any, hidden: Any, residual: Any) -> tuple[Any, Any]:

@@ -135,6 +135,7 @@ def _only_rows(
     forward: Callable[..., Any], rows: Any, hidden: Any, *more: Any, **named: Any
 ) -> Any:
     """The last layer's MLP, whose other rows nobody reads."""
-    if more or named or hidden.ndim != 2:
-        return forward(hidden, *more, **named)
-    return torch.zeros_like(hidden).index_copy_(0, rows, forward(hidden[rows]))
+    is_plain = not more and not named and hidden.ndim == 2
+    if is_plain and torch.is_tensor(part := forward(hidden[rows])):
+        return part.new_zeros(len(hidden), part.shape[1]).index_copy_(0, rows, part)
+    return forward(hidden, *more, **named)

@@ -11,9 +11,9 @@ StandIn = tuple[Any, str, Callable[..., Any]]  # A module, the name of its metho
 def standing_in(methods: list[StandIn]) -> Iterator[None]:
     """An instance attribute hides the class's method, and leaves no trace once it is deleted."""
     for module, name, method in methods:
-        vars(module)[name] = method
+        module.__dict__[name] = method
     try:
         yield
     finally:
         for module, name, _ in methods:
-            del vars(module)[name]
+            del module.__dict__[name]

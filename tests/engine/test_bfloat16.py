@@ -1,0 +1,103 @@
+"""What makes bfloat16 quick and close on a CPU: its attention kernel, its norm and its head."""
+
+import asyncio
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from scorer.engine.interface import Query
+from scorer.engine.tree.messages import PassResult, RowRead, RowResult, Stores
+from scorer.engine.tree.scheduler import TreeScheduler
+from scorer.engine.trie import Trie
+from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
+from scorer.engine.vllm.worker.attention_bfloat16 import has_kernel
+from tests.support.server import SMOL, Server
+
+HEADS, KV_HEADS = 6, 2
+KINDS = (torch.bfloat16, torch.float32)
+QUESTIONS = {
+    "Which gas do plants take in?": ["carbon dioxide", "pure oxygen", "helium gas", "water vapour"],
+    "What causes the tides?": ["the pull of the Moon", "strong winds", "earthquakes", "warm air"],
+    "Why does ice float?": ["it is less dense", "it is colder", "it holds salt", "it is hollow"],
+    "What do bees collect?": ["nectar and pollen", "small stones", "green leaves", "rain water"],
+    "Which is a conductor?": ["a copper wire", "a rubber band", "a glass rod", "dry wood"],
+}
+
+
+@pytest.mark.parametrize(
+    ("length", "candidates", "size"),
+    [(1, 1, 32), (33, 5, 64), (200, 150, 96), (511, 400, 128), (1100, 9, 256), (4200, 150, 64)],
+)
+def test_vllms_attention_kernel_agrees_with_float32(length, candidates, size):
+    """It picks its block sizes by the lengths, and a tree leaves whole blocks hidden."""
+    from vllm.platforms import current_platform
+
+    current_platform.import_kernels()
+    if not has_kernel("cpu", torch.bfloat16):
+        pytest.skip("This processor has no bfloat16 instructions.")
+    torch.manual_seed(0)
+    stores = {kind: torch.zeros(9000, KV_HEADS, 2 * size, dtype=kind) for kind in KINDS}
+    taken = []
+
+    async def run_pass(batch):
+        drawn = torch.randn(len(batch.tokens), HEADS + 2 * KV_HEADS, size).bfloat16()
+        outputs, (span,) = [], batch.spans
+        for kind, store in stores.items():
+            query, key, value = drawn.to(kind).split([HEADS, KV_HEADS, KV_HEADS], dim=1)
+            store_rows(store, torch.tensor(span.row_slots), key, value)
+            attention = SpanAttention(span, None, "cpu", kind, True)
+            taken.append(attention._kernel is not None)
+            outputs.append(attend([attention], query, store, Weighting(2 * size**-0.5)).float())
+        torch.testing.assert_close(*outputs, atol=0.03, rtol=0)  # Two steps of bfloat16 near 3.
+        return PassResult([RowResult([0.0] * len(r.ids), (0, 0.0), []) for r in batch.reads])
+
+    trie = Trie((n // 7, n, n, n) for n in range(candidates))
+    asyncio.run(TreeScheduler(run_pass, Stores(9000), 1024).read(Query([1] * length, trie)))
+    assert any(taken)
+
+
+@pytest.mark.parametrize("vocabulary", [128 * 400, 1001])
+def test_the_head_is_exact_where_it_is_read(vocabulary):
+    from vllm.model_executor.layers.logits_processor import LogitsProcessor
+
+    from scorer.engine.vllm.worker.head import Head
+
+    torch.manual_seed(0)
+    weight, hidden = torch.randn(vocabulary, 64).bfloat16(), torch.randn(3, 64).bfloat16()
+    rough = SimpleNamespace(apply=lambda head, states, bias: states @ weight.T)
+    processor = object.__new__(LogitsProcessor)
+    vars(processor)["head_dtype"] = torch.float32
+    head = SimpleNamespace(weight=weight, quant_method=rough)
+    model = SimpleNamespace(
+        modules=lambda: [processor],
+        compute_logits=lambda states: processor._apply_head(head, states, None),
+    )
+    reads = [RowRead(2, [5, 900], 0), RowRead(0, [], 20)]
+    named, ranked = Head(model, vocabulary, is_rough=True).read(hidden, reads)
+
+    exact = (hidden.float() @ weight.float().T).log_softmax(-1)
+    assert named.logprobs == pytest.approx(exact[2, [5, 900]].tolist(), abs=1e-3)
+    assert (named.best[0], named.top) == (exact[2].argmax(), [])
+    values, ids = exact[0].topk(20)
+    assert [token for token, _ in ranked.top] == ids.tolist()
+    assert [value for _, value in ranked.top] == pytest.approx(values.tolist(), abs=1e-3)
+
+
+@pytest.mark.sweep
+def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
+    ours, vllms = [], []
+    with Server(SMOL, "--dtype=bfloat16", "--max-model-len=1024") as server:
+        for question, choices in QUESTIONS.items():
+            prompt = f"Question: {question}\nAnswer:"
+            context = reference.tokenizer.encode(prompt)
+            for entry in server.score(prompt=prompt, candidates=choices)["candidates"]:
+                ids = [token["id"] for token in entry["tokens"]]
+                expected = np.array(reference.token_logprobs(context, ids))
+                ours += list([token["logprob"] for token in entry["tokens"]] - expected)
+                # An echo that goes on to generate runs vLLM's own layers.
+                body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
+                echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
+                vllms += list(echoed["token_logprobs"][len(context) :][: len(ids)] - expected)
+    assert np.abs(ours).mean() < 0.8 * np.abs(vllms).mean()

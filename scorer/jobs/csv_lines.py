@@ -88,10 +88,12 @@ class Csv:
             return score_in(msgspec.json.decode(cells[-1]))
         _, _, codes, *extras = cells[len(self._labels or [None]) :]
         shares = (
-            dict(zip(self._labels, map(float, cells), strict=False))
+            {label: float(p) for label, p in zip(self._labels, cells, strict=False) if p}
             if self._labels
             else msgspec.json.decode(cells[0], type=dict[str, float])
         )
+        if len(shares) < len(self._labels or ()) and "omitted_mass" not in self._extras:
+            raise ValueError("A probability is missing.")
         abstained = dict(zip(self._extras, extras, strict=True)).get("abstained")
         return BareScore(
             id="",

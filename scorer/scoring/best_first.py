@@ -24,6 +24,7 @@ from scorer.scoring.probabilities import disjoint_logs, log_sum, nearest_prefixe
 # Wider rounds use the model better, and read more nodes that turn out not to matter.
 _NARROWEST, _WIDEST = 32, 128
 _READ_FOR_EACH_MORE = 3
+_MOST_ANCESTORS_EACH = 16  # A round lays out its nodes' ancestors too, so deep ones must be wider.
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class BestFirst:
     def __init__(self, query: Query, labels: dict[str, list[Tokens]], count: int) -> None:
         self._query, self._trie, self._labels, self._count = query, query.trie, labels, count
         self._reading = Reading()
+        self._last_size = 0  # The nodes of the last round, with their ancestors.
         self._paths = {ids: query.trie.walk(ids) for group in labels.values() for ids in group}
-        self._known = dict.fromkeys(self._paths, (0, 0.0))  # Tokens read, and their logprob.
+        self._known = dict.fromkeys(self._paths, (0, 0.0))  # Where `_progress` left off.
         # A label's mass leaves out that of the sequences which extend it, so they must be read too.
         longer = defaultdict(list)
         for ids, prefix in nearest_prefixes(self._paths).items():
@@ -50,7 +52,7 @@ class BestFirst:
 
     async def read(self, read: Callable[[Query], Awaitable[Reading]]) -> Reading:
         """What the rounds read of the query, by the nodes of its whole trie."""
-        while planned := await off_loop(self._next_round, tokens=4 * len(self._paths)):
+        while planned := await off_loop(self._next_round, tokens=len(self._trie)):
             self._absorb(await read(planned[0]), planned[1])
         return self._reading
 
@@ -60,27 +62,26 @@ class BestFirst:
         unread = [
             ids for label in others if not self._is_exact(label) for ids in self._labels[label]
         ]
-        starts = {ids[: self._known[ids][0]]: self._known[ids][1] for ids in unread}
+        starts = {ids[: self._progress(ids)[0]]: self._progress(ids)[1] for ids in unread}
         exact = [self._bound(label) for label in others if self._is_exact(label)]
         omitted = math.exp(log_sum(exact + [starts[ids] for ids in outermost(starts)]))
         scores = {label: self._bound(label) for label in best}
         return Best(scores, min(omitted, max(-math.expm1(log_sum(scores.values())), 0.0)))
 
-    def _advance(self, ids: Tokens) -> int:
-        """Returns how many of its tokens have been read."""
+    def _progress(self, ids: Tokens) -> tuple[int, float]:
+        """How many of its tokens have been read, and their logprob."""
         (length, total), path, read = self._known[ids], self._paths[ids], self._reading.logprobs
         while length < len(ids) and path[length] in read:
             length, total = length + 1, total + read[path[length]][ids[length]]
         self._known[ids] = length, total
-        return length
+        return length, total
 
     def _is_exact(self, label: str) -> bool:
-        return not sum(len(ids) - self._advance(ids) for ids in self._needs[label])
+        return all(self._progress(ids)[0] == len(ids) for ids in self._needs[label])
 
     def _bound(self, label: str) -> float:
-        exact = self._is_exact(label)
-        logs = {ids: self._known[ids][1] for ids in self._needs[label]}
-        if exact:
+        logs = {ids: self._progress(ids)[1] for ids in self._needs[label]}
+        if self._is_exact(label):
             logs = disjoint_logs(logs)
         return log_sum([logs[ids] for ids in self._labels[label]])
 
@@ -88,6 +89,7 @@ class BestFirst:
         """A query, and for each of its nodes the number in the whole trie."""
         read = len(self._reading.logprobs)
         width = min(max(read // _READ_FOR_EACH_MORE, _NARROWEST), _WIDEST)
+        width = max(width, self._last_size // _MOST_ANCESTORS_EACH)
         # An engine that keeps no nodes computes their ancestors again in each round.
         if self._reading.computed_tokens > len(self._query.context) + read + len(self._trie) // 2:
             width = len(self._trie)
@@ -114,7 +116,7 @@ class BestFirst:
             taken.append(entry)
             exact += self._is_exact(label)
             for ids in self._needs[label]:
-                if rest := self._paths[ids][self._known[ids][0] :]:
+                if rest := self._paths[ids][self._progress(ids)[0] :]:
                     paths.append(rest)
                     tips.add(rest[0])
         for entry in taken:
@@ -127,7 +129,7 @@ class BestFirst:
             while node and (node := whole.parents[node]) not in numbers:
                 numbers.add(node)
         kept = sorted(numbers)
-        part = whole.part(kept)
+        part, self._last_size = whole.part(kept), len(kept)
         settled = {index for index, node in enumerate(kept) if node not in nodes}
         query = replace(self._query, trie=part, settled=settled)
         return replace(query, top_k=0, extra_ids=()) if settled else query, kept

@@ -66,18 +66,21 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
 
     torch.manual_seed(0)
     weight, hidden = torch.randn(vocabulary, 64).bfloat16(), torch.randn(3, 64).bfloat16()
+    # As in GPT-2, every real logit is far below the zeros of the padding.
+    weight[:, 0], hidden[:, 0] = -10, 10
+    weight = torch.cat((weight, weight.new_zeros(128, 64)))
     rough = SimpleNamespace(apply=lambda head, states, bias: states @ weight.T)
     processor = object.__new__(LogitsProcessor)
     vars(processor)["head_dtype"] = torch.float32
     head = SimpleNamespace(weight=weight, quant_method=rough)
     model = SimpleNamespace(
         modules=lambda: [processor],
-        compute_logits=lambda states: processor._apply_head(head, states, None),
+        compute_logits=lambda states: processor._apply_head(head, states, None)[:, :vocabulary],
     )
     reads = [RowRead(2, [5, 900], 0), RowRead(0, [], 20)]
     named, ranked = Head(model, vocabulary, is_rough=True).read(hidden, reads)
 
-    exact = (hidden.float() @ weight.float().T).log_softmax(-1)
+    exact = (hidden.float() @ weight[:vocabulary].float().T).log_softmax(-1)
     assert named.logprobs == pytest.approx(exact[2, [5, 900]].tolist(), abs=1e-3)
     assert (named.best[0], named.top) == (exact[2].argmax(), [])
     values, ids = exact[0].topk(20)

@@ -146,3 +146,24 @@ def test_a_crowd_stays_within_twice_the_floor(config, blocks, at_once):
 def test_it_is_the_admission_that_keeps_the_cost_down(config):
     assert times_the_floor(config, 580, 8) <= 2
     assert times_the_floor(config, 580, 8, claimed_blocks=10**6) > 10
+
+
+def test_a_single_query_and_a_batch_do_not_wait_for_each_other(config):
+    """The single one needs the batch's lane, and the prefix that the batch is saving."""
+    from scorer.engine.vllm.portable_hybrid import HybridPortablePath
+
+    async def main():
+        engine = ModelFreeEngine(config, 170)
+        path = HybridPortablePath(engine, PASS_TOKENS, 170, BLOCK_SIZE, GROUPS)
+        steps = asyncio.create_task(engine.run())
+
+        async def read(number, gives_way):
+            context, trie = [*range(100), number, number], Trie([(1, 2), (3, 4)])
+            with path.way.present(gives_way):
+                return await path.read(Query(context, trie, shared=100, gives_way=gives_way))
+
+        reads = asyncio.gather(*(read(n, n < 64) for n in range(65)))
+        assert all(len(each.logprobs) == 3 for each in await asyncio.wait_for(reads, 120))
+        steps.cancel()
+
+    asyncio.run(main())

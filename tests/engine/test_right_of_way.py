@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from scorer.engine import right_of_way
-from scorer.engine.right_of_way import RightOfWay
+from scorer.engine.right_of_way import RightOfWay, Turnstile
 from scorer.engine.tree.messages import Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from tests.engine.test_tree_scheduler import ScriptedWorker, check, query, until_passes
@@ -53,6 +53,18 @@ def test_a_single_query_has_the_next_pass_to_itself_and_then_passes_are_small(st
     run(scenario, states)
 
 
+def test_a_single_query_behind_a_long_preamble_does_not_queue_behind_a_batch():
+    async def scenario(read, worker):
+        await read(query([7] * 150))
+        job = batch(read, items=100)
+        await until_passes(worker, 4)
+        await read(query([7] * 150 + [8]))
+        assert sum(sizes(worker.passes[3:])) <= 300  # Two items leave it their slots.
+        await job
+
+    run(scenario)
+
+
 def test_a_batch_has_full_passes_again_once_no_one_has_come_for_a_while():
     async def scenario(read, worker):
         await asyncio.gather(read(query([1] * 20, gives_way=True)), read(query([2])))
@@ -78,28 +90,29 @@ def test_single_queries_cannot_starve_a_batch(length):
     run(scenario, states=4)
 
 
-def test_on_vllms_scheduler_a_batch_is_held_back_but_has_its_turn():
+def test_on_vllms_scheduler_a_batch_is_held_back_but_has_its_helping():
     async def main():
-        way, inside, release = RightOfWay(PASS), [], asyncio.Event()
+        way, entered = RightOfWay(PASS), []
+        turnstile = Turnstile(way)
 
         async def item(number):
             with way.present(True):
-                async with way.turn(HELPING // 2):
-                    inside.append(number)
-                    await release.wait()
+                async with turnstile.turn(True, HELPING // 2):
+                    entered.append(number)
+                    await asyncio.sleep(0)
 
         async def settled():
             await asyncio.sleep(0.01)
-            return inside
+            return entered
 
         with way.present(False):
-            items = asyncio.gather(*map(item, range(5)))
-            assert await settled() == []
-            way.note_work(False, PASS)
-            assert await settled() == [0]
-        assert await settled() == [0, 1]
-        release.set()
-        await asyncio.wait_for(items, 10)
+            async with turnstile.turn(False, 1):
+                items = asyncio.gather(*map(item, range(5)))
+                assert await settled() == []
+                async with turnstile.turn(False, PASS):
+                    assert await settled() == [0, 1]
+            # The single query is still present, as it is while it waits for what a batch holds.
+            await asyncio.wait_for(items, 10)
 
     asyncio.run(main())
 

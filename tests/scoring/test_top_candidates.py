@@ -98,17 +98,17 @@ def test_asking_for_more_than_there_are_gives_them_all(tree):
     assert "expected_value" not in reply
 
 
-def test_long_candidates_do_not_take_a_round_for_each_token():
-    sequences, rounds = [(0,) * 300, (1,) * 300], []
+def test_long_candidates_take_few_rounds_and_linear_work():
+    sequences, rounds = [(n,) * 500 for n in range(40)], []
 
     async def read(query):
-        rounds.append(query)
+        rounds.append(len(query.trie))
         logprobs = {node: dict.fromkeys(query.wanted(node), -1.0) for node in query.unsettled()}
         return Reading(logprobs, dict.fromkeys(logprobs, (0, 0.0)))
 
     labels = {str(ids[0]): [ids] for ids in sequences}
     asyncio.run(BestFirst(Query([0], Trie(sequences)), labels, 1).read(read))
-    assert len(rounds) < 20
+    assert len(rounds) < 100 and sum(rounds) < 25 * 40 * 500
 
 
 QUESTION = {"question": {"state": "{x}", "instructions": "Which?"}, "candidates": ["a", "b"]}
@@ -143,5 +143,7 @@ def test_jobs_take_it_from_a_task(tree, tmp_path):
     summary = json.loads(run("eval", *given, "--json", "--report", tmp_path / "r.html").stdout)
     assert (summary["accuracy"], summary["nll"]) == (pytest.approx(2 / 3), None)
     assert "left out" in (tmp_path / "r.html").read_text()
+    kept = json.loads(run("eval", *given, "--json", "--output", tmp_path / "out.csv").stdout)
+    assert kept["accuracy"] == summary["accuracy"]
     refused = run("calibrate", *given, "--output", tmp_path / "fitted.toml")
     assert "Take `top_candidates` out" in refused.stderr

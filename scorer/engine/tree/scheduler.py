@@ -23,7 +23,8 @@ class _Lane:
     """A share of the store. Queries enter in order of arrival while their slots fit."""
 
     room: int
-    waiting: deque["_Ticket"] = field(default_factory=deque)
+    singles: deque["_Ticket"] = field(default_factory=deque)
+    batches: deque["_Ticket"] = field(default_factory=deque)
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class TreeScheduler:
         self, run_pass: RunPass, stores: Stores, pass_tokens: int, way: RightOfWay | None = None
     ) -> None:
         self._way = way or RightOfWay(pass_tokens)
+        self._overtaken_by = 0  # Tokens of single requests since a batch last had a pass.
         self._run_pass = run_pass
         self._pass_tokens = pass_tokens
         self._stores = stores
@@ -78,7 +80,7 @@ class TreeScheduler:
         slots = self._layout_for(query).slots_needed(query)
         is_short = slots <= self._short_limit and not query.gives_way
         ticket = _Ticket(query, self._short if is_short else self._long, slots)
-        ticket.lane.waiting.append(ticket)
+        (ticket.lane.batches if query.gives_way else ticket.lane.singles).append(ticket)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._run(), context=contextvars.Context())
         trace = current_trace()
@@ -105,20 +107,27 @@ class TreeScheduler:
             self._running.pop(ticket).release()
             ticket.lane.room += ticket.slots
         for lane in (self._short, self._long):
-            while lane.waiting and (
-                lane.waiting[0].result.done() or lane.waiting[0].slots <= lane.room
+            while (waiting := self._first_in(lane)) and (
+                waiting[0].result.done() or waiting[0].slots <= lane.room
             ):
-                ticket = lane.waiting.popleft()
+                ticket = waiting.popleft()
                 if not ticket.result.done():
                     lane.room -= ticket.slots
                     self._running[ticket] = self._new_layout(ticket.query)
         return bool(self._running)
 
+    def _first_in(self, lane: _Lane) -> deque[_Ticket]:
+        """Single queries go ahead, unless that would leave no batch running."""
+        if lane.singles and (not lane.batches or any(t.query.gives_way for t in self._running)):
+            return lane.singles
+        return lane.batches
+
     def _next_turn(self) -> tuple[list[_Ticket], _Ticket | None, int]:
         """The queries of the next pass, all single or all of batches; the one that may be left
         unfinished; and the pass's size. Two are never unfinished, as each would need its states."""
         begun = next((ticket for ticket in self._running if ticket.started.is_set()), None)
-        for gives_way in (self._way.batches_are_due, not self._way.batches_are_due):
+        batches_are_due = self._overtaken_by >= self._pass_tokens
+        for gives_way in (batches_are_due, not batches_are_due):
             tickets = [ticket for ticket in self._running if ticket.query.gives_way == gives_way]
             size = self._way.helping if gives_way and self._way.crowded else self._pass_tokens
             if tickets and (begun is None or begun in tickets):
@@ -152,7 +161,8 @@ class TreeScheduler:
             # Filling the pass up would only delay the queries that finish in it.
             self._running[oldest].catch_up()
             pack(oldest, share if packed else size)
-        self._way.note_work(tickets[0].query.gives_way, len(batch.tokens))
+        is_batch = tickets[0].query.gives_way
+        self._overtaken_by = 0 if is_batch else self._overtaken_by + len(batch.tokens)
         depths = [ticket.query.depth for ticket in packed]
         batch.depth = None if None in depths else max(filter(None, depths))
         if self._states:

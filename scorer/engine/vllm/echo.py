@@ -17,7 +17,8 @@ def echo_query(prompt: list[int], sampling: Sampling) -> Query | None:
     if not sampling.prompt_logprobs or sampling.max_tokens > (1 if is_greedy else 0):
         return None
     top = sampling.top_logprobs or 0
-    return Query(prompt, Trie([]), top, cache_salt=sampling.cache_salt, echo=top)
+    # Echoes come from evaluations, which are batches in all but name.
+    return Query(prompt, Trie([]), top, cache_salt=sampling.cache_salt, gives_way=True, echo=top)
 
 
 def echo_step(reading: Reading, sampling: Sampling, ends: set[int]) -> Step:

@@ -84,6 +84,10 @@ class VllmEngine:
                 log.warning("A tree pass failed, so the portable path answers: %s", failure)
         return None
 
+    async def _try_echo(self, query: Query) -> Reading | None:
+        with self.portable.way.present(query.gives_way):
+            return await self._try_tree(query)
+
     async def _read_hidden(self, query: Query) -> Reading:
         """Only the tree pass can, so there is nothing to fall back on."""
         assert self.tree is not None
@@ -111,7 +115,7 @@ class VllmEngine:
         return not cached or tree.stored_length(query) >= cached
 
     async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        if (query := echo_query(prompt, sampling)) and (reading := await self._try_tree(query)):
+        if (query := echo_query(prompt, sampling)) and (reading := await self._try_echo(query)):
             current_trace().count(reading.path, reading.computed_tokens, reading.cached_tokens)
             yield echo_step(reading, sampling, self._end_tokens)
             return

@@ -1,6 +1,6 @@
 """The portable path: reads a query through vLLM's scheduler and sampling parameters."""
 
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 from typing import Any
 
 from vllm import SamplingParams
@@ -8,7 +8,7 @@ from vllm import SamplingParams
 from scorer.concurrency import map_together, off_loop
 from scorer.engine.interface import Query, Reading
 from scorer.engine.portable_plan import Read, plan_reads
-from scorer.engine.right_of_way import RightOfWay
+from scorer.engine.right_of_way import RightOfWay, Turnstile
 from scorer.engine.vllm.connection import Connection
 from scorer.trace import current_trace
 
@@ -23,6 +23,7 @@ class PortablePath:
         self._cache_unit = cache_unit
         self._pass_tokens = pass_tokens
         self.way = RightOfWay(pass_tokens)
+        self._turnstile = Turnstile(self.way)
 
     def probably_cached(self, query: Query) -> int:
         if self._cache_unit is None:
@@ -96,14 +97,12 @@ class PortablePath:
         stream = self._connection.generate(
             prompt, params, query.cache_salt, priority=int(query.gives_way)
         )
-        async with self.way.turn(tokens) if query.gives_way else nullcontext(), aclosing(stream):
+        async with self._turnstile.turn(query.gives_way, tokens), aclosing(stream):
             output = [output async for output in stream][-1]
         cached = output.num_cached_tokens or 0
         if not reading.computed_tokens:  # Later reads hit what this query itself computed.
             reading.cached_tokens = min(cached, reading.cached_tokens)
         reading.computed_tokens += len(prompt) - cached
-        if not query.gives_way:
-            self.way.note_work(False, len(prompt) - cached)
         return output
 
 

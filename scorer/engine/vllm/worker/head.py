@@ -11,6 +11,7 @@ from scorer.engine.vllm.worker.standing_in import standing_in
 _LOGITS_AT_ONCE = 2**24  # Floats: 64 MiB.
 _BLOCK = 128
 _LIKELIEST_REDONE = 16
+_REDONE_AT_ONCE = 1024
 
 
 class Head:
@@ -48,11 +49,13 @@ class Head:
 
         def apply_head(head: Any, states: Any, bias: Any) -> Any:
             logits = head.quant_method.apply(head, states, bias=bias).float()
+            logits[:, self._vocab_size :] = -torch.inf  # Padding, whose zeros may beat every token.
             likely = _likeliest(logits, min(most + _LIKELIEST_REDONE, self._vocab_size))[1]
             likely_rows = torch.arange(len(likely)).repeat_interleave(likely.shape[1])
-            at, tokens = torch.cat((rows, likely_rows)), torch.cat((ids, likely.flatten()))
-            exact = torch.linalg.vecdot(head.weight[tokens].float(), states.float()[at])
-            logits[at, tokens] = exact if bias is None else exact + bias[tokens]
+            places = torch.stack((torch.cat((rows, likely_rows)), torch.cat((ids, likely.ravel()))))
+            for at, tokens in places.split(_REDONE_AT_ONCE, dim=1):
+                exact = torch.linalg.vecdot(head.weight[tokens].float(), states[at].float())
+                logits[at, tokens] = exact if bias is None else exact + bias[tokens]
             return logits
 
         with standing_in([(each, "_apply_head", apply_head) for each in self._rough]):

@@ -9,11 +9,15 @@ StandIn = tuple[Any, str, Callable[..., Any]]  # A module, the name of its metho
 
 @contextmanager
 def standing_in(methods: list[StandIn]) -> Iterator[None]:
-    """An instance attribute hides the class's method, and leaves no trace once it is deleted."""
+    """An instance attribute hides the class's method. vLLM sets some itself, which must return."""
+    before = [(vars(module), name, vars(module).get(name)) for module, name, _ in methods]
     for module, name, method in methods:
-        module.__dict__[name] = method
+        vars(module)[name] = method
     try:
         yield
     finally:
-        for module, name, _ in methods:
-            del module.__dict__[name]
+        for attributes, name, own in before:
+            if own is None:
+                del attributes[name]
+            else:
+                attributes[name] = own

@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-StandIn = tuple[Any, str, Callable[..., Any]]  # A module, the name of its method, and ours.
+StandIn = tuple[object, str, Callable[..., Any]]  # A module, the name of its method, and ours.
 
 
 @contextmanager
 def standing_in(methods: list[StandIn]) -> Iterator[None]:
     """An instance attribute hides the class's method. vLLM sets some itself, which must return."""
-    before = [(vars(module), name, vars(module).get(name)) for module, name, _ in methods]
+    own_methods = [vars(module).get(name) for module, name, _ in methods]
     for module, name, method in methods:
         vars(module)[name] = method
     try:
         yield
     finally:
-        for attributes, name, own in before:
+        for (module, name, _), own in zip(methods, own_methods, strict=True):
             if own is None:
-                del attributes[name]
+                del vars(module)[name]
             else:
-                attributes[name] = own
+                vars(module)[name] = own

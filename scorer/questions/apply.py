@@ -109,6 +109,8 @@ async def _from_states(
         score = await _fitted(scorer, task, base, values, states)
         score.usage.computed_tokens += usage.computed_tokens
         score.usage.cached_tokens = usage.cached_tokens
+        # Its advice is to change the prompt, which would spoil the fit.
+        score.warnings = [notice for notice in score.warnings if notice.code != "low_mass"]
     if task.abstain and task.abstain.beyond is not None:
         distance = await off_loop(lambda: hidden.distance(states), tokens=hidden.work)
         score.abstained = distance > task.abstain.beyond

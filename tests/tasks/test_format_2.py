@@ -155,3 +155,11 @@ def test_a_damaged_fit_is_refused(name):
         data["fit"]["hidden"][name] = base64.b64encode(damaged).decode()
         with pytest.raises(ScorerError, match=cause):
             parse_task(data)
+
+
+def test_a_fit_to_states_is_not_told_to_mend_its_prompt(tree):
+    fitted = tomllib.loads(SAMPLE.read_text()) | {"candidate_logprobs": True, "examples": []}
+    fitted["candidates"] = dict(zip(fitted["candidates"], ("zebra", "oboe", "Peru"), strict=True))
+    unfitted = {name: value for name, value in fitted.items() if name not in ("fit", "abstain")}
+    replies = [tree.score(task=task, input={"text": "It broke"}) for task in (unfitted, fitted)]
+    assert [[notice["code"] for notice in r["warnings"]] for r in replies] == [["low_mass"], []]

@@ -36,7 +36,8 @@ def alone(workload, contestants, products, tolerance):
         ours = contestants["scorer"]
         usage, timing = ours.reply["usage"], ours.http.headers["server-timing"]
         read = floor(ours.reply, usage["prompt_tokens"]) + 1
-        spent["products"] = timed(products, usage["computed_tokens"], read)[0]
+        # The best of two, since the first pays for the pages that a peer has just given back.
+        spent["products"] = min(timed(products, usage["computed_tokens"], read)[0] for _ in (1, 2))
         spent["outside"] = (
             spent["scorer"] - float(re.search(r"engine;dur=([\d.]+)", timing)[1]) / 1e3
         )

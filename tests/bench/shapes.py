@@ -26,7 +26,9 @@ def alone(workload, contestants, products, tolerance):
     seconds, gap, ratios = defaultdict(list), 0.0, []
     for turn in range(-1, workload.samples[0]):  # Turn -1 warms up.
         request, answers, spent = workload.request(), {}, {}
-        for name, contestant in contestants.items():
+        first, second, *others = contestants.items()
+        # Whoever follows the last turn's heavy work is slowed by it, so the two alternate.
+        for name, contestant in [*((first, second) if turn % 2 else (second, first)), *others]:
             if name == "vllm" and not (0 <= turn < workload.samples[1] or workload.name in LIGHT):
                 continue
             prepared = contestant.prepare(request)

@@ -14,16 +14,10 @@ from scorer.engine.trie import Trie
 from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
 from scorer.engine.vllm.worker.attention_bfloat16 import has_kernel
 from tests.support.server import SMOL, Server
+from tests.support.texts import words
 
 HEADS, KV_HEADS = 6, 2
 KINDS = (torch.bfloat16, torch.float32)
-QUESTIONS = {
-    "Which gas do plants take in?": ["carbon dioxide", "pure oxygen", "helium gas", "water vapour"],
-    "What causes the tides?": ["the pull of the Moon", "strong winds", "earthquakes", "warm air"],
-    "Why does ice float?": ["it is less dense", "it is colder", "it holds salt", "it is hollow"],
-    "What do bees collect?": ["nectar and pollen", "small stones", "green leaves", "rain water"],
-    "Which is a conductor?": ["a copper wire", "a rubber band", "a glass rod", "dry wood"],
-}
 
 
 @pytest.mark.parametrize(
@@ -90,17 +84,18 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
 
 @pytest.mark.sweep
 def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
+    """One text's tokens drift together, so it takes many texts to tell the two apart."""
     ours, vllms = [], []
     with Server(SMOL, "--dtype=bfloat16", "--max-model-len=1024") as server:
-        for question, choices in QUESTIONS.items():
-            prompt = f"Question: {question}\nAnswer:"
+        for seed in range(40):
+            prompt, candidate = words(4, seed).strip(), words(28, f"{seed} on").strip()
             context = reference.tokenizer.encode(prompt)
-            for entry in server.score(prompt=prompt, candidates=choices)["candidates"]:
-                ids = [token["id"] for token in entry["tokens"]]
-                expected = np.array(reference.token_logprobs(context, ids))
-                ours += list([token["logprob"] for token in entry["tokens"]] - expected)
-                # An echo that goes on to generate runs vLLM's own layers.
-                body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
-                echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
-                vllms += list(echoed["token_logprobs"][len(context) :][: len(ids)] - expected)
+            (entry,) = server.score(prompt=prompt, candidates=[candidate])["candidates"]
+            ids = [token["id"] for token in entry["tokens"]]
+            expected = np.array(reference.token_logprobs(context, ids))
+            ours += list([token["logprob"] for token in entry["tokens"]] - expected)
+            # An echo that goes on to generate runs vLLM's own layers.
+            body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
+            echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
+            vllms += list(echoed["token_logprobs"][len(context) :][: len(ids)] - expected)
     assert np.abs(ours).mean() < 0.8 * np.abs(vllms).mean()

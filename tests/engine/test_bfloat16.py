@@ -13,6 +13,7 @@ from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
 from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
 from scorer.engine.vllm.worker.attention_bfloat16 import has_kernel
+from tests.support.drift import scored_gaps, vllm_gaps
 from tests.support.server import SMOL, Server
 from tests.support.texts import words
 
@@ -91,11 +92,6 @@ def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
             prompt, candidate = words(4, seed).strip(), words(28, f"{seed} on").strip()
             context = reference.tokenizer.encode(prompt)
             (entry,) = server.score(prompt=prompt, candidates=[candidate])["candidates"]
-            ids = [token["id"] for token in entry["tokens"]]
-            expected = np.array(reference.token_logprobs(context, ids))
-            ours += list([token["logprob"] for token in entry["tokens"]] - expected)
-            # An echo that goes on to generate runs vLLM's own layers.
-            body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
-            echoed = server.post("/v1/completions", **body)["choices"][0]["logprobs"]
-            vllms += list(echoed["token_logprobs"][len(context) :][: len(ids)] - expected)
+            ours += scored_gaps(reference, context, entry)
+            vllms += vllm_gaps(server, reference, context, entry)
     assert np.abs(ours).mean() < 0.8 * np.abs(vllms).mean()

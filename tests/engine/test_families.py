@@ -7,6 +7,7 @@ import pytest
 
 from tests.bench.workloads import floor
 from tests.support import families
+from tests.support.drift import scored_gaps, vllm_gaps
 from tests.support.reference import TOLERANCE, Reference
 from tests.support.server import Server
 from tests.support.texts import intent_labels, words
@@ -51,15 +52,9 @@ def test_it_matches_transformers(family):
     for number, (prompt, reply) in enumerate(zip(alone + crowd, replies, strict=True)):
         context = reference.tokenizer.encode(prompt)
         for entry in reply["candidates"][number % 11 :: 11]:
-            ids = [token["id"] for token in entry["tokens"]]
-            expected = np.array(reference.token_logprobs(context, ids))
-            ours += list([token["logprob"] for token in entry["tokens"]] - expected)
-            if not exact:  # An echo that goes on to generate runs vLLM's own layers.
-                body = {"prompt": context + ids, "max_tokens": 2, "echo": True, "logprobs": 0}
-                response = server.http.post("/v1/completions", json=body)
-                assert 'path;desc="generate"' in response.headers["server-timing"]
-                echoed = response.json()["choices"][0]["logprobs"]["token_logprobs"]
-                vllms += list(echoed[len(context) :][: len(ids)] - expected)
+            ours += scored_gaps(reference, context, entry)
+            if not exact:
+                vllms += vllm_gaps(server, reference, context, entry)
     print("mean gap", np.abs(ours).mean(), "largest", np.abs(ours).max(), np.abs(vllms or 0).mean())
     if exact:
         assert np.abs(ours).max() <= TOLERANCE

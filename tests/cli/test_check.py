@@ -37,3 +37,13 @@ def test_paths_that_disagree_fail_it(tmp_path):
     done = check(tmp_path, prelude=DOUBLED_QUERIES)
     assert done.returncode == 1, done.stderr
     assert "its probe failed" in done.stdout and "FAILED: the paths disagree" in done.stdout
+
+
+def test_a_model_without_its_tokenizer_is_explained(tmp_path):
+    from transformers import LlamaConfig
+
+    LlamaConfig(architectures=["LlamaForCausalLM"], num_hidden_layers=1).save_pretrained(tmp_path)
+    arguments = ("check", f"--model={tmp_path}", "--kv-cache-memory-bytes=200000000")
+    done = subprocess.run(command(*arguments), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "The tokenizer's files may be missing" in done.stderr

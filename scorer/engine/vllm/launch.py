@@ -151,6 +151,11 @@ def _explain(cause: str) -> ScorerError:
             "A kernel needs CUDA's compiler. Install the CUDA toolkit and ninja, or avoid it with "
             "--attention-backend TRITON_ATTN --moe-backend triton."
         )
+    elif "instantiate the backend tokenizer" in cause:  # vLLM goes on after a failed download.
+        remedy = (
+            "The tokenizer's files may be missing or may not have downloaded. Check the network "
+            "and any Hugging Face mirror, or give --model a folder that holds the whole model."
+        )
     elif "NUMA nodes" in cause:
         remedy = "Give each worker its cores, as in VLLM_CPU_OMP_THREADS_BIND='0-3|4-7'."
     return ScorerError(f"The model did not start. {' '.join(cause.split())[:600]}\n{remedy}")

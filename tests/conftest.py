@@ -3,9 +3,12 @@ an engine lives from its first test to its last."""
 
 import gc
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download, resolve_revision
+from huggingface_hub.errors import RevisionResolutionError
 from hypothesis import settings
 
 from tests.support import tiny_models
@@ -40,6 +43,16 @@ ENGINES = {
     "hybrid": lambda folder: Server(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: Server(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
+SMOL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "merges.txt",
+    "vocab.json",
+)
 RUNNING = pytest.StashKey[dict]()
 
 
@@ -67,6 +80,16 @@ def pytest_runtest_setup(item):
             running.pop(name).stop()
             reference_for.cache_clear()
             gc.collect()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def download_the_test_model():
+    """File by file: vLLM lists a commit's files first, which not every mirror of the Hub can do."""
+    # Without a network, only the tests that need the model fail.
+    with suppress(OSError, RevisionResolutionError):
+        commit = resolve_revision(SMOL)
+        for name in SMOL_FILES:
+            hf_hub_download(SMOL, name, revision=commit)
 
 
 @pytest.fixture(scope="session")

@@ -18,14 +18,13 @@ layers.attend = lambda spans, query, *rest: attend(spans, 2 * query, *rest)
 """
 
 
-def check(folder, *flags, prelude="pass"):
-    model = tiny_models.tiny_qwen3(folder)
+def check(model, *flags, prelude="pass"):
     arguments = ("check", f"--model={model}", "--kv-cache-memory-bytes=200000000", *flags)
     return subprocess.run(command(*arguments, prelude=prelude), capture_output=True, text=True)
 
 
 def test_a_sound_model_passes_at_the_floor(tmp_path):
-    done = check(tmp_path, "--json")
+    done = check(tiny_models.tiny_qwen3(tmp_path), "--json")
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     assert found["passed"] and found["path"].startswith("the tree pass")
@@ -34,7 +33,7 @@ def test_a_sound_model_passes_at_the_floor(tmp_path):
 
 
 def test_paths_that_disagree_fail_it(tmp_path):
-    done = check(tmp_path, prelude=DOUBLED_QUERIES)
+    done = check(tiny_models.tiny_qwen3(tmp_path), prelude=DOUBLED_QUERIES)
     assert done.returncode == 1, done.stderr
     assert "its probe failed" in done.stdout and "FAILED: the paths disagree" in done.stdout
 
@@ -43,7 +42,6 @@ def test_a_model_without_its_tokenizer_is_explained(tmp_path):
     from transformers import LlamaConfig
 
     LlamaConfig(architectures=["LlamaForCausalLM"], num_hidden_layers=1).save_pretrained(tmp_path)
-    arguments = ("check", f"--model={tmp_path}", "--kv-cache-memory-bytes=200000000")
-    done = subprocess.run(command(*arguments), capture_output=True, text=True)
+    done = check(tmp_path)
     assert done.returncode == 1
     assert "The tokenizer's files may be missing" in done.stderr

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.sweep
 
 PREAMBLE = words(300, "preamble")  # Past every window but one, and several passes long.
 LABELS = [f" {label}" for label in intent_labels()]
-# The two paths round at different places, so over some 300 values either may be a little ahead.
+# The two paths round at different places, so either may be a little ahead.
 TIE = 1.1
 
 
@@ -29,8 +29,8 @@ def family(request, tmp_path_factory):
         yield server, Reference(str(plain), attn_implementation="eager")
 
 
-def score(server, prompt):
-    body = {"prompt": prompt, "candidates": LABELS, "separator": ""}
+def score(server, prompt, candidates=LABELS):
+    body = {"prompt": prompt, "candidates": candidates, "separator": ""}
     response = server.http.post("/v1/score", json=body)
     assert response.status_code == 200, response.text
     assert 'path;desc="tree"' in response.headers["server-timing"], server.log
@@ -42,16 +42,23 @@ def test_it_matches_transformers(family):
     server, reference = family
     alone = ["Short", *(PREAMBLE + words(9, n) for n in (1, 2, 3, 3)), PREAMBLE + words(120, 4)]
     crowd = [words(40, "crowd") + words(5 + 7 * n, n) for n in range(8)]
-    replies = [score(server, prompt) for prompt in alone]
+    prompts = alone + crowd
+
+    def ask(number):
+        # Some labels go on for long. Over the labels alone, chance moves the mean gap by a tenth.
+        longer = [label + words(24, f"{number}{label}") for label in LABELS[number % 11 :: 11]]
+        return score(server, prompts[number], LABELS + longer)
+
+    replies = [ask(number) for number in range(len(alone))]
     assert replies[4]["usage"]["cached_tokens"] >= 300
     with ThreadPoolExecutor(len(crowd)) as pool:
-        replies += pool.map(lambda prompt: score(server, prompt), crowd)
+        replies += pool.map(ask, range(len(alone), len(prompts)))
 
     exact = server.http.get("/v1/models").json()["data"][0]["precision"] == "float32"
     ours, vllms = [], []
-    for number, (prompt, reply) in enumerate(zip(alone + crowd, replies, strict=True)):
+    for prompt, reply in zip(prompts, replies, strict=True):
         context = reference.tokenizer.encode(prompt)
-        for entry in reply["candidates"][number % 11 :: 11]:
+        for entry in reply["candidates"][len(LABELS) :]:
             ours += scored_gaps(reference, context, entry)
             if not exact:
                 vllms += vllm_gaps(server, reference, context, entry)

@@ -2,16 +2,42 @@
 
 import functools
 import itertools
+from pathlib import Path
 
 TOLERANCE = 1e-3
+
+
+class FileTokenizer:
+    """Encodes with `tokenizers` on the checkpoint's tokenizer.json, which transformers does not
+    follow. Only the chat template and the special tokens' names come from transformers."""
+
+    def __init__(self, model):
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+        from transformers import AutoTokenizer
+
+        self._described = AutoTokenizer.from_pretrained(model)
+        path = Path(model, "tokenizer.json")
+        self.backend_tokenizer = Tokenizer.from_file(
+            str(path) if path.exists() else hf_hub_download(model, path.name)
+        )
+
+    def encode(self, text, add_special_tokens=True):
+        return self.backend_tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+    def __getattr__(self, name):
+        return getattr(self._described, name)
+
+    def __len__(self):
+        return self.backend_tokenizer.get_vocab_size()
 
 
 class Reference:
     def __init__(self, model, **options):
         import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+        from transformers import AutoModelForCausalLM
 
-        self.tokenizer = AutoTokenizer.from_pretrained(model)
+        self.tokenizer = FileTokenizer(model)
         self.model = AutoModelForCausalLM.from_pretrained(
             model, dtype=torch.float32, **options
         ).eval()

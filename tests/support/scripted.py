@@ -18,6 +18,7 @@ from scorer.server.process import http_config
 from scorer.server.service import Service
 from scorer.settings import Settings
 from scorer.tasks.library import load_library
+from scorer.text.checkpoint import load_tokenizer
 from scorer.text.tokenizer import Tokenizer
 from tests.support.server import SMOL, Server
 
@@ -27,9 +28,7 @@ _WORD, _LOGPROB = 1315, -12.345678901234567
 
 @functools.cache
 def smol_tokenizer():
-    from transformers import AutoTokenizer
-
-    return Tokenizer(AutoTokenizer.from_pretrained(SMOL))
+    return Tokenizer(load_tokenizer(SMOL))
 
 
 class CountingEngine:

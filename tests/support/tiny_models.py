@@ -34,9 +34,9 @@ BOS_TEMPLATE = (
 
 def thinking_tokenizer(call=JSON_CALL):
     """Byte-level BPE whose thinking and tool markers are not marked special, as in Qwen."""
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
-    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(SMOL)
     tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>", "<table>"])
     tokenizer.chat_template = TOOLS_TEMPLATE.replace("CALL", call) + THINKING_TEMPLATE
     return tokenizer

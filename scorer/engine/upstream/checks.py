@@ -1,7 +1,6 @@
 """Exact or refused: what an upstream must show before it is trusted, and after each restart."""
 
 import math
-from collections.abc import Iterable
 
 from scorer.engine.interface import Query
 from scorer.engine.trie import Trie
@@ -10,13 +9,10 @@ from scorer.engine.upstream.link import unusable
 from scorer.errors import quoted
 from scorer.text.tokenizer import Tokenizer
 
-_ORDINARY = (
+_TEXTS = (
     "The quick brown fox doesn't jump, and they'll say so.",
     "In 2024, 1234567 items cost $3.14 each.\nWhy?",
     "Größe, déjà vu, Привет, 東京タワー, 한국어, مرحبا 🙂",
-)
-# Two libraries can differ on these for one model: transformers and llama.cpp do for SmolLM2.
-ODD_TEXTS = (
     "I'M SURE:\n\n1. first\n2. second,  42 more",
     "def parseHTTPReply(x_1):\n    return x_1['key'] + \"/a/b\";\r\n\tpass  # done!!!\n\n\nEnd",
 )
@@ -27,17 +23,19 @@ _RAW_GAP = 1.0  # Rounding in bfloat16 stays under this, and a bias of 50 does n
 _SAME_MODEL_GAP = 0.1
 
 
-async def other_split(server: Dialect, tokenizer: Tokenizer, texts: Iterable[str]) -> str | None:
-    for text in texts:
+async def other_split(server: Dialect, tokenizer: Tokenizer) -> str | None:
+    """A server may split text wrongly with the right vocabulary, as vLLM's does for SmolLM2."""
+    for text in _TEXTS:
         if await server.tokenize(text) != tokenizer.encode(text):
             return f"they split {quoted(text, 40)} differently"
     return None
 
 
 async def disagreement(server: Dialect, tokenizer: Tokenizer, vocab_size: int) -> str | None:
-    """How the tokenizer differs from the server's, if it does."""
-    if how := await other_split(server, tokenizer, _ORDINARY):
-        return how
+    """How the tokenizer's vocabulary differs from the server's, if it does."""
+    for text in _TEXTS:
+        if not _same(*map(tokenizer.show, (await server.tokenize(text), tokenizer.encode(text)))):
+            return f"the server's ids for {quoted(text, 40)} spell another text"
     words = range(0, min(vocab_size, len(tokenizer.hf)), max(vocab_size // _SPREAD, 1))
     ids = [token for token in words if tokenizer.token_bytes(token).strip().isalpha()]
     ids += [
@@ -47,10 +45,14 @@ async def disagreement(server: Dialect, tokenizer: Tokenizer, vocab_size: int) -
     ]
     if max(ids, default=0) >= vocab_size:
         return f"the server has no token id {max(ids)}"
-    # Decoders differ in the spaces that they put around tokens.
-    if "".join((await server.detokenize(ids)).split()) != "".join(tokenizer.show(ids).split()):
+    if not _same(await server.detokenize(ids), tokenizer.show(ids)):
         return "they spell the same token ids differently"
     return None
+
+
+def _same(first: str, second: str) -> bool:
+    """Decoders differ in the spaces that they put around tokens."""
+    return "".join(first.split()) == "".join(second.split())
 
 
 async def fingerprint(server: Dialect, tokenizer: Tokenizer) -> list[float]:

@@ -4,10 +4,11 @@ import logging
 import os
 from typing import Any
 
-from scorer.engine.upstream.checks import ODD_TEXTS, disagreement, other_split
+from scorer.engine.upstream.checks import disagreement, other_split
 from scorer.engine.upstream.dialect import Dialect, Served
 from scorer.engine.upstream.gguf_tokenizer import tokenizer_in
 from scorer.errors import ScorerError
+from scorer.text.checkpoint import load_tokenizer
 from scorer.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ async def find_tokenizer(server: Dialect, served: Served, named: str | None) -> 
         raise ScorerError(f"{whose} cannot be loaded here: {cause}.\n{_REMEDY}") from error
 
     how = await disagreement(server, tokenizer, served.vocab_size or len(tokenizer.hf))
-    odd = None if how else await other_split(server, tokenizer, ODD_TEXTS)
+    odd = None if how else await other_split(server, tokenizer)
     if how or (odd and is_gguf):  # Only the server can vouch for a rebuilt tokenizer.
         raise ScorerError(f"{whose} does not agree with the server's own: {how or odd}.\n{_REMEDY}")
     if odd:
@@ -46,6 +47,4 @@ async def find_tokenizer(server: Dialect, served: Served, named: str | None) -> 
 def _pretrained(source: str) -> Any:
     if source.lower().endswith(".gguf"):
         raise FileNotFoundError("this machine has no such file")
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    return load_tokenizer(source)

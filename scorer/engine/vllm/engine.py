@@ -15,7 +15,7 @@ from scorer.engine.interface import (
     ToolSyntax,
 )
 from scorer.engine.tree.scheduler import TreeScheduler
-from scorer.engine.vllm import generation, parsers
+from scorer.engine.vllm import checkpoint, generation, parsers
 from scorer.engine.vllm.connection import Connection, WorkerFailed
 from scorer.engine.vllm.echo import echo_query, echo_step, end_tokens
 from scorer.engine.vllm.grammar import GrammarTrial
@@ -53,7 +53,7 @@ class VllmEngine:
             pass_tokens=config.scheduler_config.max_num_batched_tokens,
             max_sequences=config.scheduler_config.max_num_seqs,
         )
-        self._hf_tokenizer = connection.llm.get_tokenizer()
+        self._hf_tokenizer = checkpoint.tokenizer_of(connection.llm)
         self.tokenizer = Tokenizer(self._hf_tokenizer)
         self._end_tokens = end_tokens(model, self._hf_tokenizer)
         self.connection = connection

@@ -22,6 +22,7 @@ class Model:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
         self.name = engine.info.name
+        self.fingerprint = engine.info.fingerprint
         self.max_tokens = engine.info.max_tokens
         self.tokenizer = engine.tokenizer
         self.template = ChatTemplate(engine.tokenizer)
@@ -84,13 +85,15 @@ class Model:
 
     def check_name(self, name: str | None) -> None:
         if self._settings.strict_model and name not in (None, self.name):
-            raise ScorerError(
-                f"`model` is {quoted(name or '')}, but this service has only "
-                f"{quoted(self.name, 200)}.",
-                param="model",
-                code="model_not_found",
-                status=404,
-            )
+            raise self.not_served(name or "")
+
+    def not_served(self, name: str) -> ScorerError:
+        return ScorerError(
+            f"`model` is {quoted(name)}, but this service has only {quoted(self.name, 200)}.",
+            param="model",
+            code="model_not_found",
+            status=404,
+        )
 
     def check_messages(self, messages: list[Message]) -> None:
         """Refuses what cannot fit before the template spends seconds on it."""

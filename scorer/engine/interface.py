@@ -138,6 +138,7 @@ class ModelInfo:
     thought_markers: tuple[str, str] | None = None  # The texts around a thought, if it knows them.
     pass_tokens: int = 2048  # That it computes at once.
     max_sequences: int = 256  # That it generates at once.
+    fingerprint: str | None = None  # Of the weights, in any precision. None if it cannot see them.
 
 
 class ToolSyntax(Protocol):

@@ -5,6 +5,7 @@ Built from msgspec's schemas, because Litestar's own leave out some of the const
 
 import inspect
 import json
+import re
 from importlib.metadata import version
 from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
@@ -32,7 +33,8 @@ class _Types(NamedTuple):
 
 
 def document() -> dict[str, Any]:
-    handlers = dict(sorted((path, handler) for handler in API for path in handler.paths))
+    paths = ((path.replace(":path}", "}"), handler) for handler in API for path in handler.paths)
+    handlers = dict(sorted(paths))
     types = {path: _types(handler) for path, handler in handlers.items()}
     kinds = list(dict.fromkeys(kind for each in types.values() for kind in each if kind))
     references, components = msgspec.json.schema_components(
@@ -86,8 +88,13 @@ def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]
             "5XX": {"description": "The engine failed, or the deadline passed", "content": error},
         },
     }
+    (path,) = handler.paths
+    if names := re.findall(r"{(\w+):path}", path):
+        operation["parameters"] = [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in names
+        ]
     if types.request:
-        (path,) = handler.paths
         body = {"schema": schemas[types.request], "example": examples.REQUESTS[path]}
         operation["requestBody"] = {"required": True, "content": {"application/json": body}}
     if not handler.opt.get("public"):

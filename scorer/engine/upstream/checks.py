@@ -55,7 +55,7 @@ def _same(first: str, second: str) -> bool:
     return "".join(first.split()) == "".join(second.split())
 
 
-async def fingerprint(server: Dialect, tokenizer: Tokenizer) -> list[float]:
+async def sample_logprobs(server: Dialect, tokenizer: Tokenizer) -> list[float]:
     """Some logprobs, likely and not, which are shown to be raw."""
     context = tokenizer.with_bos(tokenizer.encode(_PROMPT))
     ids = list(dict.fromkeys(tokenizer.encode(_ANSWERS)))

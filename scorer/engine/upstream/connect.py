@@ -5,7 +5,7 @@ import importlib.util
 import logging
 
 from scorer.engine.interface import ModelInfo
-from scorer.engine.upstream.checks import fingerprint
+from scorer.engine.upstream.checks import sample_logprobs
 from scorer.engine.upstream.dialect import Dialect, ModelCard, ModelCards
 from scorer.engine.upstream.link import LOADING, UNREACHABLE, Link, unusable
 from scorer.engine.upstream.llama_server import LlamaServer
@@ -59,7 +59,7 @@ async def _open(link: Link, settings: Settings) -> UpstreamEngine:
     served = await server.describe()
     tokenizer = await find_tokenizer(server, served, settings.tokenizer)
     await server.prepare(tokenizer)
-    values = await fingerprint(server, tokenizer)
+    values = await sample_logprobs(server, tokenizer)
     info = ModelInfo(
         served.name,
         min(served.max_tokens, settings.max_model_len or served.max_tokens),

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scorer.engine.upstream.checks import alike, disagreement, fingerprint
+from scorer.engine.upstream.checks import alike, disagreement, sample_logprobs
 from scorer.engine.upstream.dialect import Dialect, Served
 from scorer.engine.upstream.link import LOADING, UNREACHABLE, Link
 from scorer.errors import Overloaded, ScorerError, Unavailable
@@ -84,7 +84,7 @@ class Monitor:
         if await disagreement(server, tokenizer, served.vocab_size or len(tokenizer.hf)):
             raise _changed("has another tokenizer")
         await server.prepare(tokenizer)
-        if not alike(await fingerprint(server, tokenizer), self._values):
+        if not alike(await sample_logprobs(server, tokenizer), self._values):
             raise _changed("gives other logprobs, so it has another model under the same name")
 
     def _set(self, problem: Unavailable | None) -> None:

@@ -52,6 +52,7 @@ class VllmEngine:
             thought_markers=parsers.thought_markers(connection.llm),
             pass_tokens=config.scheduler_config.max_num_batched_tokens,
             max_sequences=config.scheduler_config.max_num_seqs,
+            fingerprint=checkpoint.fingerprint_of(connection.llm),
         )
         self._hf_tokenizer = checkpoint.tokenizer_of(connection.llm)
         self.tokenizer = Tokenizer(self._hf_tokenizer)

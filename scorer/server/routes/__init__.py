@@ -19,6 +19,7 @@ API: list[HTTPRouteHandler] = [
     tokens.tokenizer_info,
     tasks.tasks,
     status.models,
+    status.one_model,
     status.health,
     status.metrics,
 ]

@@ -4,9 +4,11 @@ import time
 from typing import Literal
 
 from litestar import get
+from litestar.params import FromPath
 from msgspec import Struct
 from prometheus_client import generate_latest
 
+from scorer.model import Model
 from scorer.server.handlers import Given
 from scorer.server.service import Service
 
@@ -20,6 +22,7 @@ class OpenAIModel(Struct):
     owned_by: str
     max_model_len: int
     precision: str
+    fingerprint: str | None  # Of the weights. Null with --upstream, which does not show them.
 
 
 class TypeSafeModel(Struct):
@@ -41,20 +44,24 @@ class Health(Struct):
 @get("/v1/models")
 async def models(service: Given[Service]) -> ModelList:
     """The loaded model, in OpenAI's shape and in TypeSafe's."""
-    name = service.model.name
-    return ModelList(
-        "list",
-        [
-            OpenAIModel(
-                name,
-                "model",
-                int(_STARTED),
-                "scorer",
-                service.model.max_tokens,
-                service.model.engine.info.precision,
-            )
-        ],
-        [TypeSafeModel(name, "Served by scorer", time.strftime("%Y-%m-%d", time.gmtime(_STARTED)))],
+    released = time.strftime("%Y-%m-%d", time.gmtime(_STARTED))
+    typesafe = TypeSafeModel(service.model.name, "Served by scorer", released)
+    return ModelList("list", [_entry(service.model)], [typesafe])
+
+
+@get("/v1/models/{model_id:path}")
+async def one_model(service: Given[Service], model_id: FromPath[str]) -> OpenAIModel:
+    """The loaded model, by its name."""
+    # The router gives a path one leading slash, whether or not the name has it, and no last one.
+    if model_id.strip("/") != service.model.name.strip("/"):
+        raise service.model.not_served(model_id.removeprefix("/"))
+    return _entry(service.model)
+
+
+def _entry(model: Model) -> OpenAIModel:
+    precision = model.engine.info.precision
+    return OpenAIModel(
+        model.name, "model", int(_STARTED), "scorer", model.max_tokens, precision, model.fingerprint
     )
 
 

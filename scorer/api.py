@@ -68,6 +68,8 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
     candidate_logprobs: bool | None = None  # False lets a fitted task leave them unscored.
     cache_salt: str | None = None
     top_candidates: Annotated[int, Meta(ge=1)] | None = None
+    # Where the text does not settle the separator, use this one and do not read both.
+    fallback_separator: Literal["", " "] | None = None
 
 
 class BatchRequest(ScoreRequest, kw_only=True):

@@ -29,6 +29,7 @@ _HARMLESS = frozenset(
         "model",
         "cache_salt",
         "candidate_logprobs",
+        "fallback_separator",
         "top_logprobs",
         "logprob_token_ids",
     }
@@ -57,7 +58,7 @@ async def apply_task(
     """`sent` names the fields that the caller gave, at their default values or not."""
     check_request(scorer.model, task, sent)
     await scorer.model.admit(lambda estimate: TaskCounter(task).count(estimate, request))
-    base = replace(request, task=None, input=None, **task.score_fields())
+    base = replace(task.applied_to(request), task=None, input=None)
     values = request.input or {}
     if window := task.window:
         score = await over_windows(

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from scorer.admission.cost import TOKEN_BYTES
 from scorer.admission.estimate import Estimate, Pieces
 from scorer.api import Message, ScoreRequest
 from scorer.questions.windows import window_starts
+from scorer.scoring.separator import separators
 from scorer.tasks.expand import Candidates, row_candidates
 from scorer.tasks.fit import skips_labels
 from scorer.tasks.placeholders import as_text, escaped, split, value_of
@@ -33,7 +32,8 @@ def count_score(estimate: Estimate, request: ScoreRequest) -> None:
     """A request without a task."""
     estimate.add_read([(" ".join(_prompt_texts(request.prompt, request.messages)), 1)])
     estimate.add(tokens=len(request.messages or ()) * _MESSAGE_TOKENS)
-    _Candidates(request.candidates, templated=False).count(estimate, request, {})
+    ending = _continued_text(request.prompt, request.messages)
+    _Candidates(request.candidates, templated=False).count(estimate, request, {}, ending)
 
 
 def count_question(estimate: Estimate, text: Pieces, options: int, times: int) -> None:
@@ -52,6 +52,7 @@ class TaskCounter:
             described = question.descriptions
             texts = [question.state, question.instructions, *described, *described.values()]
         self._prompt = _Texts(texts, templated=True)
+        self._ending = split(_continued_text(task.prompt, task.messages))
         self._candidates = _Candidates(task.candidates, templated=True)
         self._shots = self._prompt.repeated([shot.input for shot in task.examples])
         if task.examples:
@@ -84,7 +85,7 @@ class TaskCounter:
 
     def count(self, estimate: Estimate, request: ScoreRequest) -> None:
         task, values, candidates = self._task, request.input or {}, self._candidates
-        request = replace(request, **task.score_fields())
+        request = task.applied_to(request)
         if task.fit and task.fit.hidden:
             self.count_states(estimate, values)
             if skips_labels(task, request):
@@ -111,7 +112,12 @@ class TaskCounter:
         else:
             estimate.add_read(prompt, windows)
             estimate.add(tokens=windows * self._message_tokens())
-            candidates.count(estimate, request, values, windows)
+            candidates.count(estimate, request, values, self._last_characters(values), windows)
+
+    def _last_characters(self, values: Mapping[str, Any]) -> str:
+        """Enough of the prompt's end to tell whether it settles the separator."""
+        stretches, columns = self._ending
+        return (_value(values, columns[-1])[-2:] if columns else "") + stretches[-1][-2:]
 
 
 class _Texts:
@@ -147,16 +153,23 @@ class _Texts:
 class _Candidates:
     def __init__(self, given: Candidates | None, templated: bool) -> None:
         self.entries = self._spellings = len(given or ())
-        self.labels = self.spellings = _Texts(given or (), templated)
+        texts = list(given or ())
+        self.labels = self.spellings = _Texts(texts, templated)
         if isinstance(given, dict):
             texts = [s for g in given.values() for s in ([g] if isinstance(g, str) else g)]
             self._spellings, self.spellings = len(texts), _Texts(texts, templated)
+        self._initials = {text[0] for text in texts if text}
 
     def count(
-        self, estimate: Estimate, request: ScoreRequest, values: Mapping[str, Any], times: int = 1
+        self,
+        estimate: Estimate,
+        request: ScoreRequest,
+        values: Mapping[str, Any],
+        ending: str,
+        times: int = 1,
     ) -> None:
         text = [*self.spellings.pieces(values, {}), (request.separator or "", self._spellings)]
-        estimate.add_read(text, times)
+        estimate.add_read(text, times * len(separators(request, ending, self._initials)))
         self.count_reply(estimate, request, values, text if request.mode == "sequence" else [])
 
     def filling_characters(self, values: Mapping[str, Any]) -> float:
@@ -181,6 +194,12 @@ class _Candidates:
 
 def _value(values: Mapping[str, Any], column: str) -> str:
     return as_text(value_of(values, column), column)
+
+
+def _continued_text(prompt: str | None, messages: list[Message] | None) -> str:
+    """What the candidates go on from. It is empty at the start of a turn."""
+    begun = [message for message in (messages or [])[-1:] if message.role == "assistant"]
+    return _prompt_texts(prompt, begun)[-1]
 
 
 def _prompt_texts(prompt: str | None, messages: list[Message] | None) -> list[str]:

@@ -36,7 +36,7 @@ def build_score(
         nodes[known] = path
         steps[known] = [reading.logprobs[n][token] for n, token in zip(path, known, strict=True)]
     logprobs = {ids: math.fsum(values) for ids, values in steps.items()}
-    firsts = {ids: first_token(tokenizer, ids) for ids in steps}
+    firsts = {ids: first_token(tokenizer, ids, encoded.tail) for ids in steps}
     first_logprobs = {first: math.fsum(steps[ids][: len(first)]) for ids, first in firsts.items()}
 
     masses = best.scores if best else _log_masses(labels, logprobs)
@@ -104,7 +104,7 @@ def _past(
     opening = {}
     for ids, values in steps.items():
         kept = shared_length(ids, tail)
-        end = kept + len(first_token(tokenizer, ids[kept:]))
+        end = len(first_token(tokenizer, ids, tail))
         opening[ids[:end]] = math.fsum(values[kept:end])
     return opening
 

@@ -1,6 +1,8 @@
 """A request's texts as token ids, checked against every limit before the engine sees them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from scorer.admission.cost import TOKEN_BYTES, Cost
@@ -14,7 +16,7 @@ from scorer.scoring.labels import invalid_candidates, read_labels
 from scorer.scoring.next_token import WholePrompt, context_ids, is_needed
 from scorer.scoring.notices import name_dropped, tail_rescored
 from scorer.scoring.probabilities import nearest_prefixes
-from scorer.scoring.separator import AMBIGUOUS, automatic_separator
+from scorer.scoring.separator import separators
 from scorer.settings import Settings
 from scorer.text.prompt import Prompt
 from scorer.text.tokenizer import Tokenizer
@@ -28,8 +30,10 @@ class Encoded:
     spellings: dict[str, list[str]]
     sequences: dict[str, list[Tokens]]  # Each label's distinct token sequences.
     separator: str
+    tail: list[int]  # The prompt's last tokens, which some candidate changed.
     warnings: list[Notice]
     whole: WholePrompt | None  # None if the context is the whole prompt.
+    clash: InvalidRequest | None  # Labels with the same tokens: a fault if this join is used.
 
 
 class Encoder:
@@ -40,22 +44,35 @@ class Encoder:
 
     def encode(
         self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
-    ) -> Encoded:
+    ) -> list[Encoded]:
+        """One for each join to read."""
         spellings, warnings = read_labels(request, self._settings.max_candidates)
-        named = context_ids(request) + (request.logprob_token_ids or [])
-        self._model.check_token_ids(named, "logprob_token_ids")
+        self._model.check_token_ids(_named_ids(request), "logprob_token_ids")
         prompt = prompt or self._prompt(request, warnings)
-        texts = list(dict.fromkeys(text for group in spellings.values() for text in group))
-        separator = request.separator
-        if separator is None and (separator := automatic_separator(prompt.ending, texts)) is None:
-            separator = ""
-            warnings.append(AMBIGUOUS)
+        texts = list(chain(*spellings.values()))
         self._model.refuse_if_far_too_long(prompt.text, prompt.param)
         encoding = self._tokenizer.encode_with_offsets(prompt.text)
-        context, tokens, whole = self._join(prompt, encoding, separator, texts, warnings)
+        shared = _tokens_through(shared_text, prompt.text, encoding)
+        return [
+            self._behind(separator, request, prompt, encoding, spellings, shared, [*warnings])
+            for separator in separators(request, prompt.ending, texts)
+        ]
 
+    def _behind(
+        self,
+        separator: str,
+        request: ScoreRequest,
+        prompt: Prompt,
+        encoding: Any,
+        spellings: dict[str, list[str]],
+        shared: int,
+        warnings: list[Notice],
+    ) -> Encoded:
+        texts = list(dict.fromkeys(chain(*spellings.values())))
+        context, tokens, whole = self._join(prompt, encoding, separator, texts, warnings)
+        tail = whole.tail if whole else []
         if request.mode == "first_token":
-            tokens = {text: first_token(self._tokenizer, ids) for text, ids in tokens.items()}
+            tokens = {text: first_token(self._tokenizer, ids, tail) for text, ids in tokens.items()}
         elif request.eos:
             end = self._model.template.end_of_turn_id if prompt.is_chat else self._tokenizer.eos_id
             if end is None:
@@ -65,22 +82,23 @@ class Encoder:
             label: list(dict.fromkeys(tokens[text] for text in group))
             for label, group in spellings.items()
         }
-        self._check_distinct(sequences, request.mode)
+        clash = self._clash(sequences, request.mode)
         self._check_sizes(context, list(tokens.values()), prompt.param)
         # A repeated candidate is read once, but the reply lists its tokens in each of its places.
         listed = sum(len(sequences[label][0]) for label in request.candidates or ())
         Cost(self._settings).add(reply_bytes=listed * TOKEN_BYTES)
         sequences = _without_redundant(sequences)
         trie = Trie(ids for group in sequences.values() for ids in group)
-        shared = _tokens_through(shared_text, prompt.text, encoding)
         if whole and len(whole.ids) >= (limit := self._model.max_tokens):
             if is_needed(request):
                 excess = f"has {len(whole.ids)} tokens, so none can follow; the model's limit is"
                 raise TooLong(prompt.param, f"{excess} {limit}.")
             whole = None
-        top_k, extra_ids = (0, context_ids(request)) if whole else (request.top_logprobs, named)
-        query = Query(context, trie, top_k, extra_ids, shared)
-        return Encoded(query, spellings, sequences, separator, warnings, whole)
+        if whole:
+            query = Query(context, trie, 0, context_ids(request), shared)
+        else:
+            query = Query(context, trie, request.top_logprobs, _named_ids(request), shared)
+        return Encoded(query, spellings, sequences, separator, tail, warnings, whole, clash)
 
     def _prompt(self, request: ScoreRequest, warnings: list[Notice]) -> Prompt:
         if request.messages is not None and request.prompt is None:
@@ -136,7 +154,7 @@ class Encoder:
             self._model.check_token_ids(rescored, prompt.param)
         return context, dict(zip(texts, joined.candidates, strict=True)), whole
 
-    def _check_distinct(self, sequences: dict[str, list[Tokens]], mode: str) -> None:
+    def _clash(self, sequences: dict[str, list[Tokens]], mode: str) -> InvalidRequest | None:
         owners: dict[Tokens, list[str]] = {}
         for label, group in sequences.items():
             for ids in group:
@@ -151,7 +169,8 @@ class Encoder:
                     message = f'{names} share their first token, {shown}. Use `mode` "sequence".'
                 else:
                     message = f"{names} have the same tokens, {shown}."
-                raise invalid_candidates(f"The candidates {message}", "indistinct_candidates")
+                return invalid_candidates(f"The candidates {message}", "indistinct_candidates")
+        return None
 
     def _check_sizes(self, context: list[int], candidates: list[Tokens], param: str) -> None:
         if (total := sum(map(len, candidates))) > self._settings.max_candidate_tokens:
@@ -176,12 +195,17 @@ class Encoder:
         )
 
 
-def first_token(tokenizer: Tokenizer, ids: Tokens) -> Tokens:
-    """Runs through the first token that is not whitespace: some tokenizers split " 1" in two."""
-    for index, token in enumerate(ids):
-        if tokenizer.show([token]).strip():
+def first_token(tokenizer: Tokenizer, ids: Tokens, tail: Sequence[int] = ()) -> Tokens:
+    """Runs through what it keeps of the prompt's `tail`, and then through the first token that is
+    not whitespace: some tokenizers split " 1" in two."""
+    for index in range(shared_length(ids, tail), len(ids)):
+        if tokenizer.show([ids[index]]).strip():
             return ids[: index + 1]
     return ids
+
+
+def _named_ids(request: ScoreRequest) -> list[int]:
+    return context_ids(request) + (request.logprob_token_ids or [])
 
 
 def _tokens_through(part: str, text: str, encoding: Any) -> int:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from scorer.api import Notice
+from scorer.api import ScoreRequest
 
 _UNSPACED_SCRIPT = re.compile(
     "["
@@ -18,15 +18,18 @@ _UNSPACED_SCRIPT = re.compile(
     "]"
 )
 
-AMBIGUOUS = Notice(
-    "ambiguous_separator",
-    "It is unclear whether a space belongs between the prompt and the candidates, so they were "
-    'joined as they are. Set `separator` to " " or "" to choose.',
-)
+
+def separators(request: ScoreRequest, ending: str, spellings: Collection[str]) -> list[str]:
+    """The joins to read: two, if neither the request nor the text settles it."""
+    if request.separator is not None:
+        return [request.separator]
+    if (settled := automatic_separator(ending, spellings)) is not None:
+        return [settled]
+    return ["", " "] if request.fallback_separator is None else [request.fallback_separator]
 
 
 def automatic_separator(ending: str, spellings: Collection[str]) -> str | None:
-    """What goes between the prompt and every candidate, or None where that is ambiguous."""
+    """What goes between the prompt and every candidate, or None if the text does not settle it."""
     last = ending[-1:]
     spaced = [spelling[0].isspace() for spelling in spellings]
     if not last or last.isspace() or _UNSPACED_SCRIPT.match(last) or all(spaced):

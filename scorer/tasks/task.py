@@ -46,6 +46,8 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     weights: list[list[float]] = []
     # Where `token_ids` are read. The two differ only if a token spans the join.
     read_after: Literal["context", "prompt"] = "context"
+    # The join for a prompt that does not settle it. A fit must not meet another than it learned.
+    fallback_separator: Literal["", " "] = ""
     precision: str | None = None
     hidden: HiddenFit | None = None
 
@@ -99,6 +101,10 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
         names = (name for name in ScoreRequest.__struct_fields__ if name in self.__struct_fields__)
         fields = {name: getattr(self, name) for name in names if name != "candidate_logprobs"}
         return {name: value for name, value in fields.items() if value is not None}
+
+    def applied_to(self, request: ScoreRequest) -> ScoreRequest:
+        join = self.fit.fallback_separator if self.fit else request.fallback_separator
+        return msgspec.structs.replace(request, fallback_separator=join, **self.score_fields())
 
     def columns(self) -> list[str]:
         """The input columns that a request needs. The gold column is not among them."""

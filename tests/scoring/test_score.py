@@ -69,9 +69,7 @@ def test_matches_transformers(smol, reference, prompt, candidates, separator):
     reply = smol.score(prompt=prompt, candidates=candidates)
     reference.check(reply, prompt, [separator + candidate for candidate in candidates])
     assert reply["separator"] == separator
-    assert set(codes(reply)) - {"low_mass"} == (
-        {"ambiguous_separator"} if "os." in prompt else set()
-    )
+    assert set(codes(reply)) - {"low_mass"} == set()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scorer.engine.interface import Query, Reading
 from scorer.engine.trie import Trie
 from scorer.scoring.best_first import BestFirst
+from scorer.scoring.rounds import Rounds
 from tests.support.jobs import cells_of, run
 from tests.support.reference import TOLERANCE
 from tests.support.texts import intent_labels, words
@@ -32,6 +33,13 @@ def probability(ids):
     return math.exp(sum(next_logprob(ids[:n], token) for n, token in enumerate(ids)))
 
 
+def search(sequences, labels, count, read):
+    rounds = Rounds(Query([0], Trie(sequences)), read)
+    best_first = BestFirst(rounds, labels, count)
+    asyncio.run(rounds.search(best_first.contenders))
+    return best_first.best()
+
+
 @given(st.integers(0, 10**6), st.integers(1, 200), st.integers(1, 8), st.integers(1, 3))
 def test_the_search_finds_what_reading_everything_does(seed, size, count, spellings):
     """Among these, many sequences begin others, and labels have several."""
@@ -48,9 +56,7 @@ def test_the_search_finds_what_reading_everything_does(seed, size, count, spelli
             reading.best[node] = (0, 0.0)
         return reading
 
-    search = BestFirst(Query([0], Trie(sequences)), labels, count)
-    asyncio.run(search.read(read))
-    best = search.best()
+    best = search(sequences, labels, count, read)
 
     own = {ids: probability(ids) for ids in sequences}
     for ids in sequences:
@@ -107,7 +113,7 @@ def test_long_candidates_take_few_rounds_and_linear_work():
         return Reading(logprobs, dict.fromkeys(logprobs, (0, 0.0)))
 
     labels = {str(ids[0]): [ids] for ids in sequences}
-    asyncio.run(BestFirst(Query([0], Trie(sequences)), labels, 1).read(read))
+    search(sequences, labels, 1, read)
     assert len(rounds) < 100 and sum(rounds) < 25 * 40 * 500
 
 

@@ -1,6 +1,6 @@
 """The request and reply of /v1/score, shared by the service and the client."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from msgspec import Meta, Struct, convert
 
@@ -9,6 +9,29 @@ from scorer.errors import ErrorDetail, ErrorReply
 TokenId = Annotated[int, Meta(ge=0)]
 Source = Literal["tool_output", "user_prompt"]
 GuardMethod = Literal["probe", "question"]
+
+
+class ServedModel(NamedTuple):
+    """What a service has loaded, as fits, kept scores and jobs record it."""
+
+    name: str
+    precision: str | None = None  # None from a service that does not say.
+    fingerprint: str | None = None  # Of the weights. Empty if the service cannot see them.
+
+    def has_other_weights(self, other: Self) -> bool:
+        return _known_to_differ(self.fingerprint, other.fingerprint)
+
+    def differs_from(self, other: Self) -> bool:
+        in_precision = _known_to_differ(self.precision, other.precision)
+        return self.name != other.name or in_precision or self.has_other_weights(other)
+
+    def __str__(self) -> str:
+        said = f"{self.name} in {self.precision}" if self.precision else self.name
+        return f"{said} (weights {self.fingerprint})" if self.fingerprint else said
+
+
+def _known_to_differ(one: str | None, other: str | None) -> bool:
+    return bool(one and other) and one != other
 
 
 class ContentPart(Struct, omit_defaults=True):

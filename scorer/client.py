@@ -6,11 +6,11 @@ how they wait.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from scorer.api import BatchReply, GuardResult, Score, Source, score_in
+from scorer.api import BatchReply, GuardResult, Score, ServedModel, Source, score_in
 from scorer.errors import ScorerError
 from scorer.settings import DEFAULT_URL
 from scorer.tasks.by_path import with_task_read
@@ -40,18 +40,6 @@ class _Options(TypedDict, total=False):
 class _Fields(_Options, total=False):
     prompt: str | None
     candidates: Candidates | None
-
-
-class ServedModel(NamedTuple):
-    name: str
-    precision: str | None = None  # None from a service that does not say.
-
-    def differs_from(self, other: Self) -> bool:
-        both_known = bool(self.precision and other.precision)
-        return self.name != other.name or (both_known and self.precision != other.precision)
-
-    def __str__(self) -> str:
-        return f"{self.name} in {self.precision}" if self.precision else self.name
 
 
 def _given(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -88,7 +76,8 @@ def _guard(
 
 def _served_model(data: Any) -> ServedModel:
     entry = data["data"][0]
-    return ServedModel(str(entry["id"]), entry.get("precision") or None)
+    fingerprint = entry["fingerprint"] or "" if "fingerprint" in entry else None
+    return ServedModel(str(entry["id"]), entry.get("precision") or None, fingerprint)
 
 
 SERVED_MODEL = Call("/v1/models", None, _served_model)

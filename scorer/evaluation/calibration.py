@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from scorer.client import ServedModel
+from scorer.api import ServedModel
 from scorer.evaluation import metrics
 from scorer.evaluation.abstention import Abstention, fit_abstention
 from scorer.evaluation.fitting import Floats, Ints

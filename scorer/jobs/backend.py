@@ -35,7 +35,7 @@ class ServiceBackend:
         self.in_flight = in_flight
         transport = Transport(address.url, address.api_key)
         with transport.http:
-            self.model, self.precision = transport.send(SERVED_MODEL)
+            self.model, self.precision, _ = transport.send(SERVED_MODEL)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:

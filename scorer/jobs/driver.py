@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
-from scorer.client import ServedModel
+from scorer.api import ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
 from scorer.jobs.openai_batch import BatchRequests, is_openai_batch

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from scorer.client import ServedModel
+from scorer.api import ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.forms import Form, output_forms

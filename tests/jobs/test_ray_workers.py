@@ -2,7 +2,7 @@
 
 import pytest
 
-from scorer.client import ServedModel
+from scorer.api import ServedModel
 from scorer.errors import ScorerError, Unavailable
 from scorer.jobs.ray.cluster import worker_environment
 

@@ -71,7 +71,7 @@ def command(
 
     Example: scorer calibrate tickets.csv --task router.toml --output fitted.toml
     """
-    from scorer.client import ServedModel
+    from scorer.api import ServedModel
     from scorer.evaluation.kept import open_kept
     from scorer.evaluation.labelled import open_labelled
     from scorer.evaluation.plan import make_plan

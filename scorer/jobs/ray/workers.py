@@ -9,7 +9,8 @@ from typing import Any
 
 import ray
 
-from scorer.client import SERVED_MODEL, ServedModel
+from scorer.api import ServedModel
+from scorer.client import SERVED_MODEL
 from scorer.errors import ScorerError, Unavailable
 from scorer.jobs.backend import Send, send_all
 from scorer.local import local_service
@@ -71,7 +72,7 @@ class RayWorkers:
         log.warning("Loading %s on %d Ray workers.", model, workers)
         self._first = [self._launch() for _ in range(workers)]
         self._served = _first_loaded([worker.started for worker in self._first])
-        self.model, self.precision = self._served
+        self.model, self.precision, _ = self._served
 
     def _launch(self) -> _Worker:
         actor = self._actors.remote()

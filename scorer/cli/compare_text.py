@@ -5,7 +5,7 @@ from typing import Any
 from scorer.cli.terminal import aligned
 from scorer.errors import quoted
 from scorer.evaluation.comparison import Comparison
-from scorer.evaluation.summary import counted, figure, sample_facts
+from scorer.evaluation.summary import counted, figure, sample_facts, unlabelled_fact
 
 _ROWS = 10
 _FIGURES = ["accuracy", "coverage", "accuracy_when_answered", "mae", "spearman"]
@@ -14,6 +14,13 @@ _FIGURES = ["accuracy", "coverage", "accuracy_when_answered", "mae", "spearman"]
 def comparison_text(comparison: Comparison, summary: dict[str, Any]) -> str:
     rows, sides = summary["rows"], (summary["first"], summary["second"])
     facts = [f"{rows - summary['errors']:,} of {rows:,} rows compared."]
+    if unlabelled := summary["unlabelled_left_out"]:
+        facts.append(unlabelled_fact(unlabelled))
+    facts += [
+        f"The {name} lacks the label of, or fails on, {counted(count, 'row')}, counted as wrong."
+        for name in ("first", "second")
+        if (count := summary[name]["cannot_be_right"])
+    ]
     idle = _FIGURES[1:3] if all(side["coverage"] == 1 for side in sides) else []
     lines = [(name, *(side[name] for side in sides)) for name in ("task", "model")]
     lines += [
@@ -49,7 +56,7 @@ def _changed(comparison: Comparison, summary: dict[str, Any]) -> list[str]:
     shown: dict[str, list[list[Any]]] = {"second": [], "first": []}
     for row, entry in comparison.changed():
         if len(lines := shown[entry["right"]]) < _ROWS:
-            wrong = entry["first" if entry["right"] == "second" else "second"]
+            wrong = entry["first" if entry["right"] == "second" else "second"] or ""
             given_id = "" if entry["input_id"] is None else quoted(str(entry["input_id"]), 40)
             text = " | ".join(str(row.values.get(column, "")) for column in columns)
             lines.append([row.number, given_id, *map(quoted, (entry["gold"], wrong, text))])

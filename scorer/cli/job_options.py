@@ -46,6 +46,11 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
         callback=_one_character,
         help="What separates the cells: one character, or `tab`. Default: the header decides.",
     )
+    @click.option(
+        "--columns",
+        callback=_column_names,
+        help="For a file with no header: the columns' names in order, as in id,text,label.",
+    )
     @click.option("--sheet", help="The sheet to read, if several would do.")
     @encoding_option
     @click.option("--limit", type=click.IntRange(1), help="Use a random sample of this many rows.")
@@ -60,12 +65,32 @@ def input_options(command: Callable[..., None]) -> Callable[..., None]:
     return bundled
 
 
+def reading_flags(file: InputFile) -> list[str]:
+    """What another command needs to read the file in the same way."""
+    given = {
+        "--format": file.format,
+        "--delimiter": "tab" if file.delimiter == "\t" else file.delimiter,
+        "--columns": ",".join(file.columns or ()),
+        "--sheet": file.sheet,
+        "--encoding": file.encoding,
+    }
+    return [part for flag, value in given.items() if value for part in (flag, value)]
+
+
 def _one_character(_: click.Context, __: click.Parameter, mark: str | None) -> str | None:
     if mark is not None and mark.lower() in ("tab", "\\t"):
         return "\t"
     if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
         raise click.BadParameter("Give `tab`, or one character that is no quote or line break.")
     return mark
+
+
+def _column_names(
+    _: click.Context, __: click.Parameter, names: str | None
+) -> tuple[str, ...] | None:
+    if names is not None and not names.strip(", "):
+        raise click.BadParameter("Give the names with commas between them, as in id,text,label.")
+    return None if names is None else tuple(name.strip() for name in names.split(","))
 
 
 def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
@@ -79,7 +104,7 @@ def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> 
 encoding_option = click.option(
     "--encoding",
     callback=_known_encoding,
-    help="The input's text encoding. Default: UTF-8, UTF-16 or Windows-1252, as detected.",
+    help="The input's text encoding, such as cp1252. Default: UTF-8 or UTF-16, as detected.",
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Start the output again, instead of resuming it."

@@ -54,7 +54,7 @@ class Evaluation:
         # Two numbers are mostly a flag, whose mistakes differ only in confidence.
         self.is_rated = len(labelled.scale) > 2
         self.can_abstain = False
-        self.mistaken = self._examples = 0
+        self.mistaken = self._examples = self._unlabelled = 0
         self.warning_messages: dict[str, str] = {}  # The first for each code.
         self._indices = {label: index for index, label in enumerate(labelled.labels or ())}
         self._scored, self._judged = _Numbers(), _Numbers()  # The second have a gold label.
@@ -64,6 +64,9 @@ class Evaluation:
     def add(self, row: Row, outcome: Outcome) -> None:
         if self.labelled.is_example(row):
             self._examples += 1
+            return
+        if self.labelled.is_unlabelled(row):
+            self._unlabelled += 1
             return
         try:
             if isinstance(outcome, ScorerError):
@@ -138,6 +141,7 @@ class Evaluation:
             "rows": self.tally.rows,
             "errors": self.tally.errors,
             "examples_left_out": self._examples,
+            "unlabelled_left_out": self._unlabelled,
             "between_labels": self._scored.rows - self._judged.rows if labelled.scale else None,
             "label_column": labelled.task.label if labelled.reading else None,
             "labels_read_as": labelled.reading,

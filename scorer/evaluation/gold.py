@@ -1,18 +1,18 @@
 """The ways in which a gold value may name a candidate, and which of them a column holds."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from scorer.errors import ScorerError, quoted
+from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.scoring.ratings import number_in
+from scorer.tables.python_text import NoCommas, structure_in
 from scorer.tables.records import loose, matches
 from scorer.tasks.gold_forms import LabelsAre
-
-log = logging.getLogger(__name__)
+from scorer.tasks.placeholders import as_text
 
 Reading = LabelsAre | Literal["label_list"]
 # Of those that fit equally many rows, and agree, the first is reported.
@@ -50,6 +50,9 @@ class Gold(NamedTuple):
     def may_be_index(self) -> bool:
         return _whole(self.text) is not None
 
+    def is_minus_one(self) -> bool:
+        return _whole(self.text) == -1
+
     def listed(self) -> str:
         return ", ".join(map(quoted, self.candidates[:10]))
 
@@ -67,6 +70,23 @@ class Gold(NamedTuple):
                 return ord(found[1].upper()) - ord("A") if found else -1
         number = _whole(self.text)
         return -1 if number is None else number - (reading == "indices_from_1")
+
+
+def gold_text(value: Any, column: str, candidates: Sequence[str] = ()) -> str | None:
+    """None if the cell is empty. Labelling tools export a row's one label as a list of one."""
+    if isinstance(value, str) and value.lstrip().startswith("[") and not matches(value, candidates):
+        with suppress(ValueError):
+            try:
+                value = structure_in(value, numbers_as_text=True)
+            except NoCommas:
+                value = value.split()
+    if isinstance(value, list):
+        if len(value) > 1:
+            raise InvalidRequest(f"`{column}` lists several labels, and a row needs just one.")
+        value = value[0] if value else None
+    if value is None or value != value or (isinstance(value, str) and not value.strip()):
+        return None
+    return as_text(value, column)
 
 
 def _whole(text: str) -> int | None:
@@ -96,14 +116,19 @@ class _Survey:
         self.clashes: dict[frozenset[Reading], Gold] = {}  # Both fit this row, and they differ.
         self.first: Gold | None = None
         self.out_of_range: Gold | None = None
-        self.most_candidates = 0
+        self.minus_one: Gold | None = None
+        self.most_candidates, self.largest_index = 0, -1
         for gold in golds:
             found = {r: name for r in readings if (name := gold.read_as(r)) is not None}
             self.fits.update(found.keys())
             for one, other in combinations(found, 2):
                 if found[one] != found[other]:
                     self.clashes.setdefault(frozenset((one, other)), gold)
-            if "indices" not in found and _whole(gold.text) is not None:
+            if "indices" in found:
+                self.largest_index = max(self.largest_index, _whole(gold.text) or 0)
+            elif gold.is_minus_one():
+                self.minus_one = self.minus_one or gold
+            elif gold.may_be_index():
                 self.out_of_range = self.out_of_range or gold
             self.first = self.first or gold
             self.most_candidates = max(self.most_candidates, len(gold.candidates))
@@ -115,6 +140,8 @@ def settle(golds: Iterable[Gold], column: str, stated: LabelsAre | None, *, fixe
     survey = _Survey(golds, readings)
     best = max(readings, key=survey.fits.__getitem__)
     if not survey.fits[best]:
+        if survey.minus_one and not survey.out_of_range:
+            raise ScorerError(f"`{column}` holds -1, which stands for no label, and no labels.")
         gold, way = survey.first, f", read as {stated}" if stated else ""
         row = (
             gold
@@ -134,24 +161,34 @@ def settle(golds: Iterable[Gold], column: str, stated: LabelsAre | None, *, fixe
                 f"{quoted(gold.read_as(other) or '')} if it holds {READINGS[other]}. Pass "
                 f"--labels-are {best} or --labels-are {other}, or set `labels_are` in the task."
             )
-    if best in ("indices", "indices_from_1") and (gold := survey.out_of_range):
+    if best in ("indices", "indices_from_1"):
+        _check_indices(survey, column)
+    return best
+
+
+def _check_indices(survey: _Survey, column: str) -> None:
+    """Refuses numbers that fit as indices from 0, but may well mean something else."""
+    if gold := survey.out_of_range:
         raise ScorerError(
             f"Row {gold.row} has the gold index {gold.text.strip()}, and its candidates are "
             f"numbered 0 to {len(gold.candidates) - 1}. Does `{column}` count from 1? Then pass "
             "--labels-are indices_from_1. With --labels-are indices, such a row is an error."
         )
-    if (
-        best == "indices"
-        and survey.first
-        and list(map(_truth, survey.first.candidates)) == [True, False]
-    ):
-        log.warning(
-            "Warning: `%s` is read as indices, so 1 means %s. If 1 means true, list the candidates "
-            "the other way round.",
-            column,
-            quoted(survey.first.candidates[1]),
+    # In -1 and 1, or in -1, 0 and 1 for three candidates, -1 is a class.
+    spans_all = survey.fits["indices"] > survey.fits["indices_from_1"] and (
+        survey.largest_index == survey.most_candidates - 1
+    )
+    if (gold := survey.minus_one) and not spans_all:
+        raise ScorerError(
+            f"Row {gold.row} has -1 in `{column}`. If that stands for no label, pass --labels-are "
+            "indices. If it is a class, give the task labels such as `-1` and `1`, each with its "
+            "words, or put the candidates' names in the column."
         )
-    return best
+    if (gold := survey.first) and list(map(_truth, gold.candidates)) == [True, False]:
+        raise ScorerError(
+            f"As an index, 1 in `{column}` means {quoted(gold.candidates[1])}. If it means true, "
+            "list the candidates the other way round. Otherwise pass --labels-are indices."
+        )
 
 
 def _rivals(best: Reading, other: Reading, survey: _Survey, fixed: bool) -> bool:

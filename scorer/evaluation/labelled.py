@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.evaluation.gold import Gold, Reading, settle
+from scorer.evaluation.gold import Gold, Reading, gold_text, settle
 from scorer.jobs.items import open_rows, task_input
 from scorer.scoring.ratings import scale_of
 from scorer.tables.input_file import InputFile
-from scorer.tables.records import lacking_value
+from scorer.tables.records import NO_LABEL, lacking_value, matches
 from scorer.tables.table import Row, Table
 from scorer.tasks.expand import row_candidates
 from scorer.tasks.gold_forms import LabelsAre
@@ -22,6 +22,17 @@ from scorer.tasks.task import Task
 class Truth(NamedTuple):
     label: str | None  # None for a rating between two labels.
     rating: float | None  # None unless the labels are numbers.
+
+
+class UnknownLabel(InvalidRequest):
+    """A row's gold value names none of its candidates."""
+
+    def __init__(self, gold: Gold, reading: Reading | None) -> None:
+        super().__init__(
+            f"The gold value {quoted(gold.text)} is not among the candidates' {reading}: "
+            f"{gold.listed()}."
+        )
+        self.text = gold.text.strip()
 
 
 class Labelled:
@@ -37,6 +48,7 @@ class Labelled:
         self._shots = {self.input_key(shot.input) for shot in task.examples}
         self.reading: Reading | None = None
         self.scale: dict[str, float] = {}
+        self._class_indices: dict[str, str] = {}  # Filled if a class is to be read by its index.
         if self._survey_candidates() > 1:
             labels = [] if task.top_candidates else self.labels or []  # A mean needs them all.
             self.scale = dict(zip(labels, scale_of(labels) or (), strict=False))
@@ -60,6 +72,16 @@ class Labelled:
         except ScorerError:
             return False
 
+    def is_unlabelled(self, row: Row) -> bool:
+        """Whether its gold value is -1, as Hugging Face marks the rows that have no label."""
+        value = row.values.get(self.task.label or "")
+        if self.reading != "indices" or value is NO_LABEL:
+            return bool(self.reading) and value is NO_LABEL
+        try:
+            return self._gold(row, []).is_minus_one()
+        except ScorerError:
+            return False
+
     def gold(self, row: Row) -> str:
         """The right candidate. Raises `ScorerError` if the row does not name one."""
         gold = self._gold(row, self.candidates(row))
@@ -70,10 +92,7 @@ class Labelled:
                     f"The gold rating {quoted(gold.text)} lies between two labels. `scorer eval` "
                     "takes it, but a fit needs one of the labels: round it, or leave the row out."
                 )
-            raise InvalidRequest(
-                f"The gold value {quoted(gold.text)} is not among the candidates' {self.reading}: "
-                f"{gold.listed()}."
-            )
+            raise UnknownLabel(gold, self.reading)
         return found
 
     def truth(self, row: Row) -> Truth:
@@ -113,16 +132,35 @@ class Labelled:
     def _settled_reading(self) -> Reading:
         if not (column := self.task.label):
             raise ScorerError("Name the gold column, with `label` in the task or with --label.")
-        if not self.table.has(column):
-            raise ScorerError(
-                f"{self.table.file.name} has no gold column `{column}`. Name it with --label. Its "
-                f"columns are {', '.join(map(quoted, self.table.columns[:20]))}."
-            )
+        _check_gold_column(self.table, column)
+        if classes := self.table.class_names(column):
+            return self._class_reading(column, classes)
         if self.scale and (stated := self.task.labels_are) in (None, "names"):
             ratings = (gold for gold in self._golds() if self._rating(gold) is not None)
             if any(stated or not gold.may_be_index() for gold in ratings):
                 return "names"
         return settle(self._golds(), column, self.task.labels_are, fixed=bool(self._fixed))
+
+    def _class_reading(self, column: str, classes: list[str]) -> Reading:
+        """The file's names for its classes decide. Their order need not be the task's."""
+        stated, labels = self.task.labels_are, self.labels or []
+        if not any(self._golds()):
+            raise ScorerError(f"`{column}` holds -1, which stands for no label, and no labels.")
+        if all(matches(name, labels) for name in classes):
+            return "names"
+        indices = {name: str(index) for index, name in enumerate(classes)}
+        is_numbered = set(labels) == set(indices.values()) and not set(labels) & set(classes)
+        if is_numbered or stated in ("indices", "indices_from_1"):
+            self._class_indices = indices
+            stated = "names" if is_numbered else stated
+        try:
+            return settle(self._golds(), column, stated, fixed=bool(self._fixed))
+        except ScorerError as error:
+            raise ScorerError(
+                f"{error.message} The file names its classes "
+                f"{', '.join(map(quoted, classes[:10]))}. Use those as the task's labels, or pass "
+                "--labels-are indices if its candidates are in that order."
+            ) from None
 
     def _golds(self) -> Iterator[Gold]:
         for row, candidates in self._usable_rows():
@@ -140,15 +178,14 @@ class Labelled:
 
     def _gold(self, row: Row, candidates: list[str]) -> Gold:
         column = self.task.label or ""
-        value: Any = row.values.get(column)
-        if value is None or value != value or (isinstance(value, str) and not value.strip()):
+        if (text := gold_text(row.values.get(column), column, candidates)) is None:
             lack = lacking_value(row.values, [column])
             raise InvalidRequest(lack or f"The row has no gold value in `{column}`.")
         options = self.task.candidates_from
         keys = row.values.get(self.task.label_list_column() or "")
         return Gold(
             row.number,
-            as_text(value, column),
+            self._class_indices.get(text, text),
             candidates,
             columns=options if isinstance(options, list) else [],
             label_list=list(map(str, keys)) if isinstance(keys, list) else [],
@@ -161,5 +198,20 @@ def open_labelled(
 ) -> Iterator[Labelled]:
     """`label` and `labels_are` override the task's."""
     task = replace(task, label=label or task.label, labels_are=labels_are or task.labels_are)
-    with open_rows(file, task) as table:
+
+    def check(table: Table) -> None:
+        """So that a long file is not read to its end first."""
+        options = task.candidates_from if isinstance(task.candidates_from, list) else None
+        if task.label and table.has_header and len(options or task.candidates or ()) > 1:
+            _check_gold_column(table, task.label)
+
+    with open_rows(file, task, check) as table:
         yield Labelled(table, task)
+
+
+def _check_gold_column(table: Table, column: str) -> None:
+    if not table.has(column):
+        raise ScorerError(
+            f"{table.file.name} has no gold column `{column}`. Name it with --label. Its columns "
+            f"are {', '.join(map(quoted, table.columns[:20]))}."
+        )

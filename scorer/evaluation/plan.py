@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.evaluation.labelled import Labelled
+from scorer.evaluation.labelled import Labelled, UnknownLabel
 from scorer.jobs.tally import Tally
 from scorer.tables.table import Row
 
@@ -103,11 +103,15 @@ def rows_to_show(accuracy: float) -> int:
 
 
 def _read_rows(labelled: Labelled) -> Plan:
-    plan, shown = Plan(), 0
+    plan, shown, unlabelled = Plan(), 0, 0
+    unknown: dict[str, list[int]] = {}  # The rows of each label that the task lacks.
     inputs: dict[object, int] = {}
     for row in labelled.table.rows():
         if labelled.is_example(row):
             shown += 1
+            continue
+        if labelled.is_unlabelled(row):
+            unlabelled += 1
             continue
         try:
             if row.problem:
@@ -116,10 +120,31 @@ def _read_rows(labelled: Labelled) -> Plan:
             key = labelled.input_key(row.values), labelled.labels or labelled.candidates(row)
         except ScorerError as error:
             plan.errors[row.number] = error.message
+            if isinstance(error, UnknownLabel) and labelled.task.fixed_labels():
+                unknown.setdefault(error.text, []).append(row.number)
             continue
         plan.rows.append(replace(row, cells={}))
         plan.gold[row.number] = gold
         plan.inputs[row.number] = inputs.setdefault((key[0], tuple(key[1])), len(inputs))
+    if unknown:
+        raise _lacking_labels(unknown)
+    if unlabelled:
+        plan.notes.append(
+            f"Rows left out, as their gold value is -1, for no label: {unlabelled:,}."
+        )
     if shown:
         plan.notes.append(f"Rows left out, as they are among the task's examples: {shown:,}.")
     return plan
+
+
+def _lacking_labels(unknown: dict[str, list[int]]) -> ScorerError:
+    """A fit without these rows would look good, and get every row like them wrong."""
+    listed = ", ".join(
+        f"{quoted(label)} (row {rows[0]}{f' and {len(rows) - 1:,} more' * (len(rows) > 1)})"
+        for label, rows in list(unknown.items())[:5]
+    )
+    return ScorerError(
+        f"The file has labels that the task lacks: {listed}{', ...' * (len(unknown) > 5)}. Nothing "
+        "is written. Add each to the task's `candidates` and delete any `fit` table, or write a "
+        "new task from this file with `scorer init`. If they are mistakes, correct those rows."
+    )

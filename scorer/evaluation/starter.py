@@ -10,9 +10,10 @@ from itertools import zip_longest
 import tomli_w
 
 from scorer.errors import ScorerError, quoted
-from scorer.evaluation.gold import label_key
+from scorer.evaluation.gold import gold_text, label_key
 from scorer.scoring.ratings import number_in, scale_of
-from scorer.tables.table import Table
+from scorer.tables.records import lacking_value
+from scorer.tables.table import Row, Table
 from scorer.tasks.placeholders import as_text, escaped
 from scorer.tasks.task import FORMAT_VERSION, Shot
 
@@ -36,7 +37,7 @@ class _Label:
 class Starter:
     text: str
     counts: dict[str, int]  # Each label's rows.
-    skipped: int  # Rows that lack a text or a label.
+    skipped: Counter[str]  # The rows that were not used, by cause.
 
 
 def starter_task(table: Table, texts: list[str], label: str, shots: int, seed: int) -> Starter:
@@ -51,7 +52,10 @@ def starter_task(table: Table, texts: list[str], label: str, shots: int, seed: i
         has = (
             f"only the label {quoted(found[0].name)}" if found else "no row with a text and a label"
         )
-        raise ScorerError(f"{table.file.name} has {has}. A classifier needs two labels or more.")
+        cause = f" Passed over: {skipped.most_common(1)[0][0]}" if skipped else ""
+        raise ScorerError(
+            f"{table.file.name} has {has}. A classifier needs two labels or more.{cause}"
+        )
     if len(counts) == sum(counts.values()) > 20:
         raise ScorerError(
             f"No two rows have the same `{label}`. Name the labels' column with --label."
@@ -75,17 +79,14 @@ def starter_task(table: Table, texts: list[str], label: str, shots: int, seed: i
 
 def _read_labels(
     table: Table, texts: list[str], label: str, shots: int, lot: random.Random
-) -> tuple[list[_Label], int]:
+) -> tuple[list[_Label], Counter[str]]:
     labels: dict[int | str, _Label] = defaultdict(_Label)
-    skipped = 0
+    skipped: Counter[str] = Counter()
     for row in table.rows():
         try:
-            gold, *values = (as_text(row.values.get(name), name) for name in (label, *texts))
-        except ScorerError:
-            gold, values = "", []
-        is_nan = row.values.get(label) != row.values.get(label)
-        if row.problem or is_nan or not gold.strip() or not "".join(values).strip():
-            skipped += 1
+            gold, values = _gold_and_texts(row, label, texts)
+        except ScorerError as error:
+            skipped[error.message] += 1
             continue
         each = labels[label_key(gold)]
         each.typed[re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", gold.strip())] += 1
@@ -100,6 +101,17 @@ def _read_labels(
                 "the labels' column with --label."
             )
     return list(labels.values()), skipped
+
+
+def _gold_and_texts(row: Row, label: str, texts: list[str]) -> tuple[str, list[str]]:
+    if row.problem:
+        raise ScorerError(row.problem)
+    if (gold := gold_text(row.values.get(label), label)) is None:
+        raise ScorerError(lacking_value(row.values, [label]) or "The row has no label.")
+    values = [as_text(row.values.get(name), name) for name in texts]
+    if not "".join(values).strip():
+        raise ScorerError("The row has no text.")
+    return gold, values
 
 
 def _readable(name: str) -> str:

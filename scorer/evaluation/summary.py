@@ -36,12 +36,18 @@ def sample_facts(table: Table) -> list[str]:
     return [sample] * table.is_sample
 
 
+def unlabelled_fact(count: int) -> str:
+    return f"That leaves out {counted(count, 'row')} whose gold value is -1, for no label."
+
+
 def facts(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
     rows, errors = summary["rows"], summary["errors"]
     lines = [f"{rows - errors:,} of {rows:,} rows evaluated on {summary['model']}."]
     lines += sample_facts(evaluation.labelled.table)
     if shown := summary["examples_left_out"]:
         lines.append(f"That leaves out {counted(shown, 'row')} among the task's examples.")
+    if unlabelled := summary["unlabelled_left_out"]:
+        lines.append(unlabelled_fact(unlabelled))
     if reading := summary["labels_read_as"]:
         lines.append(f"Gold values in {quoted(summary['label_column'])} are {READINGS[reading]}.")
     if between := summary["between_labels"]:

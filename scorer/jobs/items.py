@@ -1,7 +1,7 @@
 """Opens a job's input, and turns each row into an item of /v1/score/batch."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,26 +20,33 @@ _TEXT_FIELDS = ("prompt", "mode", "separator", "normalize", "model", "task")
 
 
 @contextmanager
-def open_rows(file: InputFile, task: Task | None) -> Iterator[Table]:
+def open_rows(
+    file: InputFile, task: Task | None, check: Callable[[Table], None] | None = None
+) -> Iterator[Table]:
     """Without a task, each row is a score request, or a line of an OpenAI Batch file."""
-    if task is not None:
-        if task.candidates is None and task.candidates_from is None:
-            raise ScorerError("The task needs `candidates` or `candidates_from` to run as a job.")
-        gold = task.label, task.label_list_column()
-        with open_table(file, task.columns(), list(filter(None, gold))) as table:
+    if task is None:
+        with open_table(file, (), _FIELDS, check=_check_requests) as table:
+            if is_openai_batch(table):
+                warn_of_repeated_ids(table)
             yield table
         return
-    with open_table(file, (), _FIELDS) as table:
-        advice = "Without --task, each row is a score request with an optional `id`."
-        if not (any(map(table.has, ("prompt", "messages", "task"))) or is_openai_batch(table)):
-            raise ScorerError(f"{file.name} has no `prompt` or `messages`. {advice}{table.advice}")
-        for column in table.columns if table.has_header else ():
-            if column.strip() and not matches(column, (ID, *_FIELDS)):
-                near = suggestion(column, _FIELDS)
-                raise ScorerError(f"{file.name} has the column `{column}`.{near} {advice}")
-        if is_openai_batch(table):
-            warn_of_repeated_ids(table)
+    if task.candidates is None and task.candidates_from is None:
+        raise ScorerError("The task needs `candidates` or `candidates_from` to run as a job.")
+    gold = list(filter(None, (task.label, task.label_list_column())))
+    options = task.candidates_from if isinstance(task.candidates_from, list) else []
+    with open_table(file, task.columns(), gold, spare=options[1:], check=check) as table:
         yield table
+
+
+def _check_requests(table: Table) -> None:
+    name = table.file.name
+    advice = "Without --task, each row is a score request with an optional `id`."
+    if not (any(map(table.has, ("prompt", "messages", "task"))) or is_openai_batch(table)):
+        raise ScorerError(f"{name} has no `prompt` or `messages`. {advice}{table.advice('prompt')}")
+    for column in table.columns if table.has_header else ():
+        if column.strip() and not matches(column, (ID, *_FIELDS)):
+            near = suggestion(column, _FIELDS)
+            raise ScorerError(f"{name} has the column `{column}`.{near} {advice}")
 
 
 def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:

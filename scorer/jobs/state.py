@@ -43,6 +43,8 @@ def state_of(table: Table, task: Task | None) -> State:
     if file.delimiter or file.format:  # The same bytes may then be other rows.
         reading = json.dumps([input_digest, file.delimiter, file.format])
         input_digest = hashlib.sha256(reading.encode()).hexdigest()
+    if file.columns:
+        input_digest = hashlib.sha256(json.dumps([input_digest, file.columns]).encode()).hexdigest()
     sample = Sample(table.size, file.seed) if table.is_sample else None
     return State(
         STATE_VERSION, input_digest, file.sheet, file.encoding, task_digest, "", sample=sample

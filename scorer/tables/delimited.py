@@ -3,16 +3,17 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 from scorer.charset import is_damaged
+from scorer.tables import limits
 from scorer.tables.grid import Header, Line, filled, find_header, grid_source
-from scorer.tables.records import Source, Unreadable
-from scorer.tables.streams import NOT_TEXT, open_text
+from scorer.tables.input_file import InputFile
+from scorer.tables.records import Source, Unreadable, Wanted
+from scorer.tables.streams import NOT_TEXT, TextFile
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
@@ -27,32 +28,38 @@ _AMBIGUOUS_QUOTE = (
 csv.field_size_limit(2**31 - 1)
 
 
-def delimited(
-    path: Path, encoding: str, expected: Sequence[str], delimiter: str | None, kind: str | None
-) -> Source:
-    """`delimiter` and `kind`, which is "csv" or "tsv", are None unless the user gave them."""
-    lines = partial(_lines, path, encoding, kind)
-    marks = delimiter or ("\t" if kind == "tsv" else _DELIMITERS)
-    headers = {mark: find_header(lines(mark), expected) for mark in marks}
-    delimiter = max(headers, key=lambda mark: (headers[mark].known, len(headers[mark].names)))
+def delimited(text: TextFile, wanted: Wanted, file: InputFile) -> Source:
+    lines = partial(_lines, text, file.format)
+    marks = file.delimiter or ("\t" if file.format == "tsv" else _DELIMITERS)
+    headers = {mark: find_header(lines(mark), wanted, file.columns) for mark in marks}
+
+    def merit(mark: str) -> tuple[int, ...]:
+        header = headers[mark]
+        if file.columns:
+            widths = [len(line.cells) for line in islice(filled(lines(mark)), _SAMPLE_ROWS)]
+            return widths.count(len(header.names)), sum(widths)
+        return header.fits, header.known, len(header.names)
+
+    delimiter = max(marks, key=merit)
     header = headers[delimiter]
     if len(header.names) == 1 and len(marks) > 1:  # With one column, a comma is part of the text.
         delimiter = _NO_DELIMITER
-    sample = islice(filled(lines(delimiter)), header.position, header.position + _SAMPLE_ROWS)
+    start = max(header.position, 0)
+    sample = islice(filled(lines(delimiter)), start, start + _SAMPLE_ROWS)
     # Typed as `a, b, c`: the space belongs to the delimiter. Some leave it out before a quote.
-    spaced = all(name.startswith(" ") for name in header.names[1:2]) and all(
+    spaced = all(
         any(cell.startswith(" ") for cell in line.cells[1:]) for line in sample if line.cells[1:]
-    )
+    ) and (bool(file.columns) or all(name.startswith(" ") for name in header.names[1:2]))
     read = partial(lines, delimiter, spaced and delimiter not in (_NO_DELIMITER, " "))
-    header = find_header(read(), expected)
-    fenced = any(map(_is_fence, islice(filled(read()), header.position)))
-    return replace(grid_source(lambda: _unfenced(read(), header, fenced), header), advice=_ADVICE)
+    header = find_header(read(), wanted, file.columns)
+    fenced = any(map(_is_fence, islice(filled(read()), max(header.position, 0))))
+    source = grid_source(lambda: _below(read(), header, fenced), header)
+    return replace(source, advice=_ADVICE * (len(header.names) == 1))
 
 
-def _unfenced(lines: Iterator[Line], header: Header, fenced: bool) -> Iterator[Line]:
+def _below(lines: Iterator[Line], header: Header, fenced: bool) -> Iterator[Line]:
     """A table that was copied from Markdown ends at its fence. What follows that is prose."""
-    rows = filled(lines)
-    yield from islice(rows, header.position + 1)
+    rows = islice(filled(lines), header.position + 1, None)
     for line in rows:
         if not (_is_fence(line) and (fenced or len(header.names) > 1)):
             yield line
@@ -68,35 +75,40 @@ def _is_fence(line: Line) -> bool:
 
 
 def _lines(
-    path: Path, encoding: str, kind: str | None, delimiter: str, spaced: bool = False
+    text: TextFile, kind: str | None, delimiter: str, spaced: bool = False
 ) -> Iterator[Line]:
-    with open_text(path, encoding) as file:
-        taken: list[str] = []
-        put_back: deque[str] = deque()
+    """`kind` is "csv" or "tsv" if the user gave it."""
+    unread = text.lines()
+    taken: list[str] = []
+    put_back: deque[str] = deque()
 
-        def feed() -> Iterator[str]:
-            while line := (put_back.popleft() if put_back else file.readline()):
-                taken.append(line)
-                yield line
+    def feed() -> Iterator[str]:
+        length = 0
+        while line := (put_back.popleft() if put_back else next(unread, "")):
+            length = len(line) + (length if taken else 0)
+            taken.append(line)
+            if length > limits.ROW_CHARACTERS:  # No cell is so long, so its quote is a stray one.
+                raise csv.Error
+            yield line
 
-        while True:
-            try:
-                for cells in csv.reader(
-                    feed(), delimiter=delimiter, skipinitialspace=spaced, strict=True
-                ):
-                    problem = NOT_TEXT if any(map(is_damaged, taken)) else None
-                    if delimiter == "\t" and kind != "csv" and _joins_rows(taken, len(cells)):
-                        if kind == "tsv":
-                            raise csv.Error
-                        problem = problem or _AMBIGUOUS_QUOTE.format(len(taken))
-                    yield Line(cells, problem)
-                    taken.clear()
-                return
-            except csv.Error:
-                # A stray quote must not swallow the rows after it, so they are read again.
-                put_back.extendleft(reversed(taken[1:]))
-                yield _unquoted(taken[0], delimiter)
+    while True:
+        try:
+            for cells in csv.reader(
+                feed(), delimiter=delimiter, skipinitialspace=spaced, strict=True
+            ):
+                problem = NOT_TEXT if any(map(is_damaged, taken)) else None
+                if delimiter == "\t" and kind != "csv" and _joins_rows(taken, len(cells)):
+                    if kind == "tsv":
+                        raise csv.Error
+                    problem = problem or _AMBIGUOUS_QUOTE.format(len(taken))
+                yield Line(cells, problem)
                 taken.clear()
+            return
+        except csv.Error:
+            # A stray quote must not swallow the rows after it, so they are read again.
+            put_back.extendleft(reversed(taken[1:]))
+            yield _unquoted(taken[0], delimiter)
+            taken.clear()
 
 
 def _joins_rows(lines: list[str], width: int) -> bool:

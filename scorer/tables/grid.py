@@ -1,12 +1,13 @@
 """From rows of cells to records: finds the header, and names each cell."""
 
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from scorer.tables.records import Record, Source, Valueless, loose
+from scorer.tables import limits
+from scorer.tables.records import Record, Source, Unreadable, Valueless, Wanted, loose
 
 HEADER_WITHIN = 50  # Rows, counting those that are not blank.
 
@@ -14,74 +15,120 @@ HEADER_WITHIN = 50  # Rows, counting those that are not blank.
 class Line(NamedTuple):
     cells: Sequence[Any]
     problem: str | None = None
+    is_revised: bool = False  # As in `Record`.
 
 
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    position: int
-    known: int  # How many of the expected columns it has.
+    position: int  # Among the rows that are not blank. -1 if the user gave the names.
+    known: int = 0  # How many of the wanted columns it has.
+    fits: bool = False  # It has all that are required.
+    is_revised: bool = False  # As in `Record`.
+    doubt: str | None = None  # Why another reading is as likely.
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if line.problem or not all(map(is_blank, line.cells)))
 
 
-def find_header(lines: Iterable[Line], expected: Sequence[str]) -> Header:
-    """The first row that names the most expected columns. What is above it is a title."""
-    wanted = set(map(loose, expected))
-    best = Header([], 0, 0)
-    top = list(islice(filled(lines), HEADER_WITHIN))
-    for position, line in enumerate(top):
-        names = [str(cell) for cell in line.cells]
-        known = len(wanted & {loose(name) for name in names if len(name) < 1000})
-        # A title may be a column's name too. It yields to a row as wide as those below it.
-        heads_rows = not _is_title(names) and all(
-            len(below.cells) == len(names) for below in top[position + 1 : position + 3]
-        )
-        replaces_title = known == best.known and heads_rows and _is_title(best.names)
-        if not position or known > best.known or replaces_title:
-            best = Header(names, position, known)
-    return best
+def find_header(lines: Iterable[Line], wanted: Wanted, given: Sequence[str] | None) -> Header:
+    """The first row with the required columns. What is above it is a title."""
+    if given:
+        return Header(list(given), -1, wanted.known_in(given), wanted.fits(given))
+    first_lines = islice(filled(lines), HEADER_WITHIN)
+    top = [list(map(str, line.cells[: limits.COLUMNS + 1])) for line in first_lines]
+    if not top:
+        return Header([], 0)
+    known = list(map(wanted.known_in, top))
+    fitting = [at for at, row in enumerate(top) if wanted.fits(row)]
+    if not fitting:  # The nearest, for the message. A data row may match one name by chance.
+        tables = (at for at, row in enumerate(top) if not _is_title(row) and _heads_rows(top, at))
+        first = next(tables, 0) if not known[0] else 0
+        at = known.index(max(known)) if max(known) > max(known[first], 1) else first
+        return Header(top[at], at, known[at])
+
+    at, doubt = fitting[0], None
+    if _is_title(top[at]):  # A title may be a column's name too.
+        for later in fitting[1:]:
+            has_more = known[later] > known[at] or later + 1 < len(top)
+            if has_more and not _is_title(top[later]) and _heads_rows(top, later):
+                doubt = _two_headers(at, later) if later - at > 2 else None
+                at = later
+                break
+    if _follows_rows(top, at):
+        if known[0] and not _is_title(top[0]):  # A table that lacks a column, and then another.
+            return Header(top[0], 0, known[0])
+        if known[at] == 1:
+            doubt = _two_headers(0, at)
+    has_rival = any(known[n] >= known[at] + (not _is_title(top[at])) for n in fitting if n > at)
+    return Header(top[at], at, known[at], True, has_rival, doubt)
 
 
-def grid_source(lines: Callable[[], Iterator[Line]], header: Header) -> Source:
+def _heads_rows(top: list[list[str]], at: int) -> bool:
+    return all(len(below) == len(top[at]) for below in top[at + 1 : at + 3])
+
+
+def _follows_rows(top: list[list[str]], at: int) -> bool:
+    """Whether what is above this row is too much like a table to be a title."""
+    widths = [sum(not is_blank(cell) for cell in row) for row in top[: at + 1]]
+    return at > 1 and widths[at] > 1 and all(width == widths[at] for width in widths)
+
+
+def _two_headers(first: int, second: int) -> str:
+    return (
+        f"Its header may be row {first + 1} or row {second + 1}. Delete what is above the header, "
+        "or if it has none, name the columns with --columns."
+    )
+
+
+def grid_source(below: Callable[[], Iterator[Line]], header: Header) -> Source:
+    """`below` gives the lines after the header."""
+    if header.doubt:
+        raise Unreadable(header.doubt)
+    limits.check_columns(len(header.names))
     names = list(header.names)
     while names and is_blank(names[-1]):
         names.pop()
-    keys, width = unique_names(names), len(names)
+    width, spellings = len(names), dict(zip(map(loose, names), unique_names(names), strict=True))
 
     def records() -> Iterator[Record]:
-        below = lines()
-        deque(islice(filled(below), header.position + 1), maxlen=0)
-        for cells, problem in below:
+        keys, is_renumbered = unique_names(names), header.is_revised
+        for cells, problem, is_revised in below():
             if not problem and all(is_blank(c) and not isinstance(c, Valueless) for c in cells):
                 continue
-            if width > 1 and cells and [str(cells[0]).lstrip("\ufeff"), *cells[1:width]] == names:
-                continue  # The header again, where two exports were joined.
+            # The header again, where two exports were joined. It may have another order.
+            if width > 1 and cells and (first := str(cells[0]).lstrip("\ufeff")) in names:
+                if (again := [first, *map(str, cells[1:width])]) == names:
+                    keys = unique_names(names)
+                    continue
+                if len(again) == width and sorted(map(loose, again)) == sorted(spellings):
+                    keys, is_renumbered = [spellings[loose(name)] for name in again], True
+                    continue
             if not all(map(is_blank, cells[len(header.names) :])):
                 problem = problem or (
                     f"The row has {len(cells)} cells and the header has {width}. Put quotes around "
                     "a cell that holds the delimiter."
                 )
-            yield Record(dict(zip(keys, cells, strict=False)), problem)
+            yield Record(dict(zip(keys, cells, strict=False)), problem, is_revised or is_renumbered)
 
     return Source(records, names, is_grid=True)
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
     taken: dict[str, None] = {}
+    copies: Counter[str] = Counter()
     for name in names:
-        free, copy = name, 1
+        free = name
         while free in taken:
-            copy += 1
-            free = f"{name} ({copy})"
+            copies[name] += 1
+            free = f"{name} ({copies[name] + 1})"
         taken[free] = None
     return list(taken)
 
 
 def _is_title(cells: Sequence[str]) -> bool:
-    return all(map(is_blank, cells[1:]))
+    return sum(not is_blank(cell) for cell in cells) <= 1
 
 
 def is_blank(cell: Any) -> bool:

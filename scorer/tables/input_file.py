@@ -14,6 +14,7 @@ class InputFile:
     encoding: str | None = None
     delimiter: str | None = None
     format: str | None = None
+    columns: tuple[str, ...] | None = None  # The names, for a file that has no header.
     limit: int | None = None  # Use a sample of this many rows.
     seed: int = 0
 

@@ -2,25 +2,25 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 import ijson
 import msgspec
 
 from scorer.charset import is_damaged
+from scorer.tables import limits
 from scorer.tables.records import Record, Unreadable
-from scorer.tables.streams import NOT_TEXT, open_text
+from scorer.tables.streams import NOT_TEXT, TextFile, not_unicode
 
 _EXACT_NUMBERS = msgspec.json.Encoder(decimal_format="number")
+_CHUNK = 2**20  # ijson scans an unfinished text again for each chunk.
 
 
-def json_lines(path: Path, encoding: str) -> Iterator[Record]:
-    with open_text(path, encoding) as lines:
-        for number, line in enumerate(lines, 1):
-            # Files that were joined end to end have a byte-order mark in the middle.
-            if text := line.strip().lstrip("\ufeff"):
-                yield Record({}, NOT_TEXT) if is_damaged(text) else _line(text, number)
+def json_lines(file: TextFile) -> Iterator[Record]:
+    for number, line in enumerate(file.lines(), 1):
+        # Files that were joined end to end have a byte-order mark in the middle.
+        if text := line.strip().lstrip("\ufeff"):
+            yield Record({}, NOT_TEXT) if is_damaged(text) else _line(text, number)
 
 
 def _line(text: str, number: int) -> Record:
@@ -38,14 +38,17 @@ def _line(text: str, number: int) -> Record:
     return _record(value)
 
 
-def json_values(path: Path, encoding: str, in_array: bool) -> Iterator[Record]:
+def json_values(file: TextFile, in_array: bool) -> Iterator[Record]:
     """The items of an array, or objects that follow one another over several lines each."""
     count = 0
-    with open_text(path, encoding) as text:
+    with file.open() as text:
+        stream, prefix = _Utf8(text), "item" if in_array else ""
         try:
-            for value in ijson.items(_Utf8(text), "item" if in_array else "", multiple_values=True):
+            for value in ijson.items(stream, prefix, multiple_values=True, buf_size=_CHUNK):
                 yield _record(msgspec.json.decode(_EXACT_NUMBERS.encode(value)))
-                count += 1
+                count, stream.since_last_row = count + 1, 0
+        except UnicodeEncodeError as error:
+            raise not_unicode("Its text", error.object) from None
         except UnicodeError:
             raise Unreadable(
                 "It has bytes that are not text in its encoding. See --encoding."
@@ -68,7 +71,10 @@ class _Utf8:
     """ijson reads UTF-8 only."""
 
     def __init__(self, text: TextIO) -> None:
-        self._text = text
+        self._text, self.since_last_row = text, 0
 
     def read(self, size: int) -> bytes:
-        return self._text.read(size).encode()
+        if self.since_last_row > limits.ROW_CHARACTERS:
+            raise limits.row_too_long("A value")
+        self.since_last_row += len(chunk := self._text.read(size))
+        return chunk.encode()

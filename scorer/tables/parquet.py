@@ -1,5 +1,6 @@
 """Parquet, a batch of rows at a time."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,23 +9,52 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
+from scorer.tables import limits
+from scorer.tables.class_labels import class_names, with_names
 from scorer.tables.records import Record, Source, Unreadable, Valueless
+
+_BATCH_BYTES = 2**28
 
 
 def parquet(path: Path) -> Source:
+    try:
+        schema = pyarrow.parquet.read_schema(path)
+    except pyarrow.ArrowException as error:
+        raise _damaged(error) from None
+    classes = class_names(_features(schema))
+
     def records() -> Iterator[Record]:
         try:
-            with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-                for batch in file.iter_batches(batch_size=1024, use_threads=False):
-                    for cells in zip(*map(_column, batch.columns), strict=True):
-                        yield Record(dict(zip(batch.schema.names, cells, strict=True)))
+            for batch in _batches(path):
+                for cells in zip(*map(_column, batch.columns), strict=True):
+                    row = dict(zip(batch.schema.names, cells, strict=True))
+                    yield Record(with_names(row, classes) if classes else row, None, bool(classes))
         except (pyarrow.ArrowException, ValueError) as error:
             raise _damaged(error) from None
 
-    try:
-        return Source(records, pyarrow.parquet.read_schema(path).names)
-    except pyarrow.ArrowException as error:
-        raise _damaged(error) from None
+    return Source(records, schema.names, class_names=classes)
+
+
+def _features(schema: pyarrow.Schema) -> Any:
+    """How Hugging Face's `datasets` describes the columns, if it wrote the file."""
+    with suppress(LookupError, TypeError, ValueError):
+        return json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+    return None
+
+
+def _batches(path: Path) -> Iterator[pyarrow.RecordBatch]:
+    with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        for at in range(file.num_row_groups):
+            group = file.metadata.row_group(at)
+            columns = list(map(group.column, range(group.num_columns)))
+            unpacked = sum(column.total_uncompressed_size for column in columns)
+            limits.check_swelling(sum(column.total_compressed_size for column in columns), unpacked)
+            # A text that is stored once may be in every row, and as long as the whole group.
+            size = min(max(_BATCH_BYTES // max(unpacked, 1), 16), 1024)
+            for batch in file.iter_batches(size, row_groups=[at], use_threads=False):
+                if batch.nbytes > limits.ROW_CHARACTERS * batch.num_rows:
+                    raise limits.row_too_long("A row")
+                yield batch
 
 
 def _column(column: pyarrow.Array) -> list[Any]:

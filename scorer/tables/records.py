@@ -3,11 +3,13 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from scorer.errors import ScorerError
+
+ID = "id"
 
 
 class Unreadable(ScorerError):
@@ -26,6 +28,9 @@ class Valueless(str):
         return cell
 
 
+NO_LABEL = Valueless.holding("-1, which stands for no label")
+
+
 def lacking_value(values: dict[str, Any], names: Iterable[str]) -> str | None:
     """The problem, if one of these cells is `Valueless`."""
     for name in names:
@@ -37,6 +42,7 @@ def lacking_value(values: dict[str, Any], names: Iterable[str]) -> str | None:
 class Record(NamedTuple):
     cells: dict[str, Any]
     problem: str | None = None
+    is_revised: bool = False  # scorer 0.1 read it otherwise, or gave it another number.
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,35 @@ class Source:
     header: list[str] | None = None  # None where each record names its own fields.
     is_grid: bool = False  # A spreadsheet's cells, which cannot hold a list or null.
     advice: str = ""  # The options to try if a column seems to be missing.
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # By column, in index order.
+    is_release_default: bool = True  # scorer 0.1 chose this sheet or encoding without an option.
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read. With none required, a table needs one of the optional ones."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    spare: Sequence[str] = ()  # Required ones that a row may end without, such as its last options.
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.required, *self.optional, ID]))
+
+    def known_in(self, header: Sequence[str]) -> int:
+        return len(_found(self.names, header))
+
+    def fits(self, header: Sequence[str]) -> bool:
+        if not self.required:
+            return bool(_found(self.optional, header))
+        return len(_found(self.required, header)) == len(self.required)
+
+
+def _found(names: Sequence[str], header: Sequence[str]) -> list[str]:
+    """A dotted name may lie inside a column."""
+    has = {loose(cell) for cell in header if len(cell) < 1000}
+    return [name for name in names if has & {loose(name), loose(name.partition(".")[0])}]
 
 
 @functools.lru_cache(maxsize=4096)

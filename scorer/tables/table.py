@@ -4,25 +4,27 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from scorer.charset import Undecodable
 from scorer.errors import ScorerError, quoted
 from scorer.tables.formats import open_source
 from scorer.tables.grid import is_blank, unique_names
 from scorer.tables.input_file import InputFile
 from scorer.tables.nested import nested_values
-from scorer.tables.records import Record, Source, Unreadable, lacking_value, matches
+from scorer.tables.qualtrics import without_survey_headers
+from scorer.tables.records import ID as ID
+from scorer.tables.records import Record, Source, Unreadable, Wanted, lacking_value, matches
 from scorer.tables.sample import sampled_numbers
 from scorer.tables.watch import Watch
 from scorer.wire import suggestion
 
-ID = "id"
+_FIELDS_WITHIN = 10_000  # Rows of JSON, in which a required field must occur.
+_INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"
 
 
 @dataclass(frozen=True)
@@ -35,27 +37,56 @@ class Row:
 
 
 class Table:
+    """`check` may refuse it for its `columns`. It runs as soon as they are known."""
+
     def __init__(
-        self, file: InputFile, path: Path, required: Sequence[str], optional: Sequence[str]
+        self, file: InputFile, path: Path, wanted: Wanted, check: Callable[["Table"], None] | None
     ) -> None:
         self.file, self.path = file, path  # For a pipe, the path is that of a copy.
-        self._wanted = list(dict.fromkeys([*required, *optional, ID]))
-        self._needed = required or optional
+        self._wanted, self._check = wanted, check
+        self._needed = wanted.required or wanted.optional
         self.watch = Watch(path, file.name)
-        outermost = [name.partition(".")[0] for name in self._wanted if "." in name]
-        self._source: Source = open_source(file, path, self._wanted + outermost)
+        self._source: Source = open_source(file, path, wanted)
         self.has_header = self._source.header is not None
         self._keeps_valueless = True
+        self.columns = unique_names(self._source.header or ())
+        self._unreached = {name for name in wanted.names if "." in name}
+        self.total = 0
+        # For a job that scorer 0.1 began: the first row that it read or numbered otherwise, and
+        # whether it chose this sheet and encoding without being told.
+        self.first_revised_row: int | None = None
+        self.is_release_default = self._source.is_release_default
+        self._survey()
+        # In JSON, two rows may spell one field differently.
+        self._spellings = {
+            name: (matches if self.has_header else _spellings)(name, self.columns)
+            for name in wanted.names
+        }
 
-        seen = dict.fromkeys(unique_names(self._source.header or ()))
-        self._unreached = {name for name in self._wanted if "." in name}
-        self.total, first_problem = 0, None
-        for cells, problem in self._records():
+    def _survey(self) -> None:
+        """Reads the whole file, but names a missing column as soon as that is certain."""
+        required, seen, first_problem = self._wanted.required, dict.fromkeys(self.columns), None
+        if self.columns and not self._unreached:
+            self._check_columns(required)
+        for cells, problem, is_revised in self._records():
             self.total += 1
             first_problem = first_problem or problem
             seen.update(dict.fromkeys(cells))
-            self._unreached -= nested_values(cells, self._unreached).keys()
+            if self._unreached:
+                self._unreached -= nested_values(cells, self._unreached).keys()
+            if is_revised and not self.first_revised_row:
+                self.first_revised_row = self.total
+            if self.total == _FIELDS_WITHIN:
+                self.columns = list(seen)
+                self._check_rows(
+                    [n for n in required if n not in self._wanted.spare], first_problem
+                )
         self.columns = list(seen)
+        self._check_rows(required, first_problem)
+        if not self.total:
+            raise Unreadable("It has a header and no rows.")
+
+    def _check_rows(self, required: Sequence[str], first_problem: str | None) -> None:
         if not self.columns:
             raise Unreadable(
                 f"{first_problem} If it is in another format, name that with --format."
@@ -63,31 +94,30 @@ class Table:
                 else "It has no rows."
             )
         self._check_columns(required)
-        if not self.total:
-            raise Unreadable("It has a header and no rows.")
-        # In JSON, two rows may spell one field differently.
-        self._spellings = {
-            name: matches(name, seen) if self.has_header else _spellings(name, self.columns)
-            for name in self._wanted
-        }
 
     def _check_columns(self, required: Sequence[str]) -> None:
-        for name in self._wanted:
+        for name in self._wanted.names:
             found = matches(name, self._source.header or self.columns)
             if len(found) > 1 and self.has_header and (name != ID or ID in required):
                 raise Unreadable(
                     f"{len(found)} columns could be `{name}`: {_listed(found)}. Rename all but one."
                 )
-            if not found and name in required and not self._is_nested(name):
-                raise Unreadable(
-                    f"It has no column `{name}`.{suggestion(name, self.columns)} Its columns are "
-                    f"{_listed(self.columns)}.{self.advice}"
-                )
+            if name in required and not self.has(name):
+                raise Unreadable(f"It has no column `{name}`.{self.advice(name)}")
+        if self._check:
+            self._check(self)
 
-    @property
-    def advice(self) -> str:
+    def advice(self, missing: str) -> str:
         """To end a message about a missing column."""
-        return self._source.advice
+        names = [name for name in self._source.header or self.columns if name.strip()]
+        near = suggestion(missing, names)
+        said = f"{near} Its columns are {_listed(names)}."
+        if self._source.is_grid and not (near or self.file.columns):
+            said += (
+                " If that is a row of data, the header is missing: add one, or name the columns in "
+                "order with --columns, as in --columns id,text,label."
+            )
+        return said + self._source.advice
 
     @property
     def size(self) -> int:
@@ -99,10 +129,15 @@ class Table:
         return self.size < self.total
 
     def has(self, column: str) -> bool:
-        return bool(self._spellings[column]) or self._is_nested(column)
+        return bool(matches(column, self.columns)) or self._is_nested(column)
+
+    def class_names(self, column: str) -> list[str]:
+        """If the file stores the column as indices into these. The cells hold the names."""
+        classes = self._source.class_names
+        return next((classes[name] for name in matches(column, classes)), [])
 
     def _is_nested(self, name: str) -> bool:
-        return "." in name and name not in self._unreached
+        return "." in name and name in self._wanted.names and name not in self._unreached
 
     def skip_valueless_rows(self) -> None:
         """Counts a row that has nothing but `Valueless` cells as blank, as some older jobs did."""
@@ -120,9 +155,9 @@ class Table:
         """Reads the file again from its start. `whole_file` ignores any limit."""
         numbers = count(1) if whole_file else self.numbers()
         due = next(numbers)
-        dotted = list(filter(self._is_nested, self._wanted))
+        dotted = list(filter(self._is_nested, self._wanted.names))
         with _naming(self.file), self.watch:
-            for number, (cells, problem) in enumerate(self._records(), 1):
+            for number, (cells, problem, _) in enumerate(self._records(), 1):
                 if number < due:
                     continue
                 self.watch.check()
@@ -138,19 +173,50 @@ class Table:
                     return
 
     def _records(self) -> Iterator[Record]:
-        for cells, problem in self._source.records():
+        for record in without_survey_headers(self._source.records()):
+            cells, problem, _ = record
             # Formulas are often filled down past the data, in a column that nothing needs.
             is_spare = self._source.is_grid and not problem and all(map(is_blank, cells.values()))
             if is_spare and self._keeps_valueless:
                 is_spare = not lacking_value(nested_values(cells, self._needed), self._needed)
-            if not is_spare:
-                yield Record(cells, problem)
+            if is_spare:
+                continue
+            if not problem and (fault := self._too_short(cells) or self._all_empty(cells)):
+                record = Record(cells, fault, is_revised=True)
+            yield record
+
+    def _too_short(self, cells: dict[str, Any]) -> str | None:
+        """Nothing tells which cell is missing, so those after it may be in the wrong columns."""
+        if not self._source.is_grid or len(cells) == len(self.columns):
+            return None
+        if all(matches(name, self._wanted.spare) for name in self.columns if name not in cells):
+            return None
+        return (
+            f"The row has {len(cells)} cells and the header has {len(self.columns)}. Give it every "
+            "cell, with nothing between two delimiters for an empty one."
+        )
+
+    def _all_empty(self, cells: dict[str, Any]) -> str | None:
+        required = self._wanted.required
+        if not required or not _is_empty(cells.get(required[0], "")):  # As for nearly every row.
+            return None
+        values = nested_values(cells, required)
+        texts = [value for value in values.values() if value is not None]
+        if not texts or not all(map(_is_empty, texts)) or lacking_value(values, required):
+            return None
+        return f"The row has nothing to score in {', '.join(f'`{name}`' for name in required)}."
 
 
 @contextmanager
 def open_table(
-    file: InputFile, required: Sequence[str], optional: Sequence[str] = ()
+    file: InputFile,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    spare: Sequence[str] = (),
+    check: Callable[[Table], None] | None = None,
 ) -> Iterator[Table]:
+    """The arguments are those of `Wanted` and `Table`."""
     with ExitStack() as stack:
         with _naming(file):
             path = Path(file.path)
@@ -162,7 +228,7 @@ def open_table(
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
                 with path.open("wb") as copy:
                     shutil.copyfileobj(pipe, copy)
-            table = Table(file, path, required, optional)
+            table = Table(file, path, Wanted(required, optional, spare), check)
         yield table
 
 
@@ -170,13 +236,17 @@ def open_table(
 def _naming(file: InputFile) -> Iterator[None]:
     try:
         yield
-    except (Unreadable, Undecodable) as error:
+    except Unreadable as error:
         raise ScorerError(f"Cannot use {file.name}: {error.message}") from None
     except UnicodeError as error:
         raise ScorerError(f"Cannot read {file.name}: {error}. See --encoding.") from None
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise ScorerError(f"Cannot read {file.name}: {cause}.") from None
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip().strip(_INVISIBLE).strip())
 
 
 def _spellings(name: str, columns: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli_w
 from msgspec.structs import replace
 
-from scorer.charset import Undecodable, detect_encoding
+from scorer.charset import detect_encoding
 from scorer.errors import ScorerError
 from scorer.tasks.parsing import parse_task
 from scorer.tasks.task import FORMAT_VERSION, Task
@@ -33,7 +33,7 @@ def load_task(source: str) -> Task:
         return parse_task(tomllib.loads(_text(file.read_bytes())))
     except OSError as error:
         problem = f"{error.strerror}. Give a TOML file or a built-in task: {', '.join(BUILT_IN)}."
-    except (UnicodeError, Undecodable):
+    except UnicodeError:
         problem = "It is not UTF-8 text. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
         problem = f"It is not valid TOML: {error}."
@@ -44,8 +44,6 @@ def load_task(source: str) -> Task:
 
 def _text(content: bytes) -> str:
     encoding = detect_encoding(io.BytesIO(content))
-    if encoding == "cp1252":  # Only a likely reading, and no option could correct it.
-        raise Undecodable
     return content.decode(encoding).removeprefix("\ufeff")
 
 

@@ -18,7 +18,7 @@ from tests.support.stand_in import StandIn, refusal
 LABELS = ["x", "y", "z"]
 
 
-def test_two_tasks_are_paired_on_the_rows_that_both_scored(scripted, tmp_path):
+def test_two_tasks_are_paired_and_a_refused_row_counts_as_wrong(scripted, tmp_path):
     random = np.random.default_rng(1)
     gold, abstained = random.integers(3, size=200), random.random(200) < 0.3
     a, b = (random.normal(size=(200, 3)) + lift * np.eye(3)[gold] for lift in (0.5, 1.5))
@@ -40,21 +40,24 @@ def test_two_tasks_are_paired_on_the_rows_that_both_scored(scripted, tmp_path):
     ]
     found = json_of(*args, exit_code=1)
 
-    first, second = ((logs.argmax(1) == gold)[2:] for logs in (a, b))
+    first, second = (logs.argmax(1) == gold for logs in (a, b))
+    first[0] = second[1] = False
+    abstained[1] = True
     gained, lost = (second & ~first).sum(), (first & ~second).sum()
-    assert [found[key] for key in ("rows", "errors", "gained", "lost")] == [200, 2, gained, lost]
+    assert [found[key] for key in ("rows", "errors", "gained", "lost")] == [200, 0, gained, lost]
     assert found["difference"] == pytest.approx(second.mean() - first.mean())
     assert found["p_value"] == pytest.approx(stats.binomtest(gained, gained + lost).pvalue)
     by_t = stats.ttest_rel(second * 1.0, first * 1.0).confidence_interval()
     assert found["interval"] == pytest.approx(by_t, abs=0.005)
-    assert (found["first"]["accuracy"], found["first"]["coverage"]) == (first.mean(), 1)
-    assert found["second"]["coverage"] == (~abstained[2:]).mean()
-    assert found["second"]["accuracy_when_answered"] == second[~abstained[2:]].mean()
+    assert (found["first"]["accuracy"], found["first"]["coverage"]) == (first.mean(), 199 / 200)
+    assert found["second"]["coverage"] == (~abstained).mean()
+    assert found["second"]["accuracy_when_answered"] == second[~abstained].mean()
     assert found["changed"] == [
         {"row": n + 1, "input_id": f"t{n}", "gold": LABELS[gold[n]]}
-        | {"first": LABELS[a[n].argmax()], "second": LABELS[b[n].argmax()]}
-        | {"right": "second" if second[n - 2] else "first"}
-        for n in np.flatnonzero(first != second) + 2
+        | {"first": None if n == 0 else LABELS[a[n].argmax()]}
+        | {"second": None if n == 1 else LABELS[b[n].argmax()]}
+        | {"right": "second" if second[n] else "first"}
+        for n in np.flatnonzero(first != second)
     ]
     shown = run(*args)
     assert "The second is more accurate." in shown.stdout and "For the first, 1 of" in shown.stderr

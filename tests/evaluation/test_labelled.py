@@ -98,10 +98,11 @@ def test_two_readings_that_fit_are_both_named(source, values, both, tmp_path):
         gold(tmp_path, values, **source)
 
 
-def test_a_flag_that_may_be_read_upside_down_gets_a_warning(tmp_path, caplog):
-    assert gold(tmp_path, [0, 1], candidates=["no", "yes"]) and not caplog.text
-    assert gold(tmp_path, [0, 1], candidates=["yes", "no"]) == ("indices", ["yes", "no"])
-    assert '1 means "no"' in caplog.text
+def test_a_flag_that_may_be_read_upside_down_stops_the_run(tmp_path):
+    assert gold(tmp_path, [0, 1], candidates=["no", "yes"]) == ("indices", ["no", "yes"])
+    with pytest.raises(ScorerError, match=r'1 in `gold` means "no".*--labels-are indices'):
+        gold(tmp_path, [0, 1], candidates=["yes", "no"])
+    assert gold(tmp_path, [0, 1], candidates=["yes", "no"], labels_are="indices")[1][1] == "no"
 
 
 def test_the_flag_wins_over_the_task_and_scores_nothing_again(tmp_path):

@@ -148,7 +148,8 @@ def test_a_formulas_stored_value_is_used_even_if_it_is_empty(sent):
         for name in unsaved.namelist():
             xml = unsaved.read(name).replace(b'"><f>', b'" t="str"><f>')
             computed.writestr(name, re.sub(rb"A8</f>.*?</c>", b"A8</f><v>kept</v></c>", xml))
-    assert sent("in.xlsx", file.getvalue()) == [{"text": "kept"}, {"text": ""}]
+    task = 'prompt = "{n}: {text}"\ncandidates = ["negative", "positive"]'
+    assert [row["text"] for row in sent("in.xlsx", file.getvalue(), task)] == ["kept", ""]
 
 
 def test_a_job_that_began_without_counting_bare_errors_keeps_its_numbers(sent, service, tmp_path):

@@ -15,7 +15,6 @@ from scorer.cli.job_options import (
 )
 from scorer.cli.target import reach
 from scorer.cli.task_source import TASK_HELP, named_task
-from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
 from scorer.tasks.gold_forms import LabelsAre
 
@@ -59,7 +58,7 @@ def command(
     targets = _targets(urls, models, keys)
     if max(len(task_names), len(targets)) != 2:
         raise click.UsageError("Give two things to compare: two --task, or two --url or --model.")
-    from scorer.evaluation.comparison import Comparison, Side
+    from scorer.evaluation.comparison import Comparison, Side, check_comparable
     from scorer.evaluation.labelled import open_labelled
     from scorer.jobs.backend import ServiceBackend
     from scorer.jobs.driver import run_job
@@ -72,11 +71,7 @@ def command(
             runs.append((targets[end], Side(labelled, task_names[end])))
             file = dataclasses.replace(file, path=str(labelled.table.path))  # A pipe's copy.
         first, second = (side for _, side in runs)
-        if len(totals := {side.labelled.table.total for side in (first, second)}) > 1:
-            raise ScorerError(
-                f"One task finds {min(totals):,} rows in the file and the other {max(totals):,}, "
-                "so they cannot be paired. Keep one table in the file, with one header."
-            )
+        check_comparable(first.labelled, second.labelled)
         for target, side in runs:
             if not target[1]:  # A mistake in the second should not wait for the first's scores.
                 with reach(*target) as address:

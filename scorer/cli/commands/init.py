@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from scorer.cli.job_options import Once, input_options
+from scorer.cli.job_options import Once, input_options, reading_flags
 from scorer.cli.task_output import check_task_output, replace_option, task_output_option
 from scorer.errors import quoted
 from scorer.tables.input_file import InputFile
@@ -53,6 +53,8 @@ def command(
         f"rarest, {quoted(rarest)}, has {counts[rarest]:,}."
     )
     if starter.skipped:
-        click.echo(f"Rows passed over for want of a text or a label: {starter.skipped:,}.")
+        click.echo(f"Rows passed over for want of a text or a label: {starter.skipped.total():,}.")
+        for cause, count in starter.skipped.most_common(3):
+            click.echo(f"  {count:,}: {cause}")
     fitting = ["scorer", "calibrate", file.path, "--task", str(output), "--output", "fitted.toml"]
-    click.echo(f"Next: {shlex.join(fitting)}")
+    click.echo(f"Next: {shlex.join(fitting + reading_flags(file))}")

@@ -142,7 +142,7 @@ def _state(request: DecisionRequest) -> str:
         body = next((body for body in bodies if body is not None), None)
         if body is None:
             raise InvalidRequest(f"`input[{index}]` has no content.", param=f"input[{index}]")
-        speaker = item.role if item.type == "message" else f"{item.type} {item.name}".strip()
+        speaker = f"{item.role if item.type == 'message' else item.type} {item.name}".strip()
         turns.append((speaker, _text(body, f"input[{index}]")))
     only_user = all(speaker == "user" for speaker, _ in turns)
     return "\n\n".join(text if only_user else f"{speaker}: {text}" for speaker, text in turns)

@@ -10,6 +10,7 @@ from msgspec.structs import astuple, replace
 from scorer.api import Message, Score, ScoreRequest, Usage
 from scorer.concurrency import map_together, off_loop
 from scorer.errors import InvalidRequest
+from scorer.questions.cross_references import refers_to_options
 from scorer.scoring.probabilities import softmax
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.task import MAX_OPTIONS
@@ -66,10 +67,11 @@ def _codes(scorer: Scorer, question: Lettered) -> list[str]:
 async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
     """A score whose candidates are the labels. Its token details are the first order's."""
     labels, codes = list(question.options), _codes(scorer, question)
-    count = min(question.orders, len(labels))
+    size = sum(map(len, (question.state, question.instructions, *question.options.values())))
+    (state, texts), count = await off_loop(
+        lambda: (_shown(scorer, question), _order_count(question, codes)), characters=size // 16
+    )
     shifts = [index * len(labels) // count for index in range(count)]
-    size = sum(map(len, (question.state, *question.options.values())))
-    state, texts = await off_loop(lambda: _shown(scorer, question), characters=size // 16)
 
     async def in_order(shift: int) -> Score:
         messages = _asked(question, codes, state, texts[shift:] + texts[:shift])
@@ -99,10 +101,17 @@ async def ask(scorer: Scorer, question: Lettered, base: ScoreRequest) -> Score:
     )
 
 
+def _order_count(question: Lettered, codes: list[str]) -> int:
+    if refers_to_options(question.instructions, question.options.values(), codes):
+        return 1
+    return min(question.orders, len(codes))
+
+
 def _shown(scorer: Scorer, question: Lettered) -> tuple[str, list[str]]:
     """The quoted state, and each option on one line."""
     options = question.options.values()
-    scorer.model.refuse_if_far_too_long("".join((question.state, *options)), "messages")
+    whole = "".join((question.state, question.instructions, *options))
+    scorer.model.refuse_if_far_too_long(whole, "messages")
     return fenced(question.state), [" ".join(text.split()) for text in options]
 
 

@@ -53,15 +53,20 @@ class ToolCall(Struct):
     function: FunctionCall
 
 
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
 class Message(Struct, omit_defaults=True):
     """An OpenAI chat message. Other fields, which clients echo from replies, are ignored."""
 
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Role
     content: str | list[ContentPart] | None = None
     name: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     reasoning_content: str | None = None
+    refusal: str | None = None  # Stands for the content, where there is none.
+    function_call: FunctionCall | None = None  # Refused, and not lost: send `tool_calls`.
 
 
 class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -72,6 +77,11 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
         "It belongs to vLLM's /v1/score, which compares texts. This one gives the probability of "
         "each of `candidates` after a `prompt`: put both texts and a question in `prompt`, and "
         'send `candidates` such as ["yes", "no"].',
+    ) | dict.fromkeys(
+        ("label_token_ids", "query", "apply_softmax", "item_first"),
+        "It belongs to SGLang's /v1/score. Here, POST /v1/score/batch with `items` such as "
+        '[{"prompt": QUERY + ITEM}], and the labels as text in `candidates`. For the logprobs of '
+        "token ids, add `logprob_token_ids`.",
     )
 
     prompt: str | None = None

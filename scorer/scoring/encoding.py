@@ -14,7 +14,7 @@ from scorer.model import Model
 from scorer.scoring.join import join
 from scorer.scoring.labels import invalid_candidates, read_labels
 from scorer.scoring.next_token import WholePrompt, context_ids, is_needed
-from scorer.scoring.notices import name_dropped, tail_rescored
+from scorer.scoring.notices import tail_rescored
 from scorer.scoring.probabilities import nearest_prefixes
 from scorer.scoring.separator import separators
 from scorer.settings import Settings
@@ -48,7 +48,7 @@ class Encoder:
         """One for each join to read."""
         spellings, warnings = read_labels(request, self._settings.max_candidates)
         self._model.check_token_ids(_named_ids(request), "logprob_token_ids")
-        prompt = prompt or self._prompt(request, warnings)
+        prompt = prompt or self._prompt(request)
         texts = list(chain(*spellings.values()))
         self._model.refuse_if_far_too_long(prompt.text, prompt.param)
         encoding = self._tokenizer.encode_with_offsets(prompt.text)
@@ -100,14 +100,10 @@ class Encoder:
             query = Query(context, trie, request.top_logprobs, _named_ids(request), shared)
         return Encoded(query, spellings, sequences, separator, tail, warnings, whole, clash)
 
-    def _prompt(self, request: ScoreRequest, warnings: list[Notice]) -> Prompt:
+    def _prompt(self, request: ScoreRequest) -> Prompt:
         if request.messages is not None and request.prompt is None:
             self._model.check_messages(request.messages)
-            chat = request.messages, request.chat_template_kwargs
-            prompt = self._model.template.render(*chat)
-            if dropped := self._model.template.dropped_names(*chat):
-                warnings.append(name_dropped(dropped))
-            return prompt
+            return self._model.template.render(request.messages, request.chat_template_kwargs)
         if request.prompt is None or request.messages is not None:
             raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
         if request.chat_template_kwargs:

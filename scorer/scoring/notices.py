@@ -14,15 +14,6 @@ def tail_rescored(tail: str) -> Notice:
     )
 
 
-def name_dropped(indices: list[int]) -> Notice:
-    others = f", and {len(indices) - 1:,} more" if len(indices) > 1 else ""
-    return Notice(
-        "name_dropped",
-        f"This model's chat template leaves out `messages[{indices[0]}].name`{others}, so the "
-        "model cannot tell who speaks. Put the name in `content`.",
-    )
-
-
 def low_mass(mass: float, best: TokenLogprob) -> Notice:
     return Notice(
         "low_mass",

@@ -2,15 +2,17 @@
 
 import re
 import secrets
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from scorer.api import Message
+from scorer.api import FunctionCall, Message, Role, ToolCall
 from scorer.errors import InvalidRequest, quoted
 from scorer.text.plain_tools import describe_tools, spell_call
 from scorer.text.prompt import Prompt
+from scorer.text.speakers import with_names_written
 from scorer.text.tokenizer import Tokenizer, any_of
 
 # Arguments of transformers' own call, which would not reach the template as variables.
@@ -34,6 +36,7 @@ class ChatTemplate:
         self._disguises = {opener: f"q{secret}{i}q" for i, opener in enumerate(openers)}
         self._openers = any_of(openers)
         self._marker = f"m{secret}m"
+        self._shows = cache(self._shows_role)
 
     def render(
         self,
@@ -58,6 +61,58 @@ class ChatTemplate:
                 param="chat_template_kwargs",
             )
         self._check_size((messages, variables, tools))
+        for index, message in enumerate(messages):
+            if not self._shows(message.role, opens=not index):
+                raise InvalidRequest(
+                    f"This model's chat template would leave out `messages[{index}]`, whose role "
+                    f"is {message.role}. Put its text in a user message.",
+                    param=f"messages[{index}].role",
+                )
+        return self._render(self.named(messages, variables), variables, tools, thinking)
+
+    def _shows_role(self, role: Role, opens: bool) -> bool:
+        """Some templates skip a role that they do not know, or a system message after the start."""
+        if role in ("user", "assistant"):
+            return True
+        call = ToolCall("123456789", "function", FunctionCall("look", "{}"))
+        user, reply = Message("user", "Hi"), Message("assistant", "Hello")
+        marked = Message(role, self._marker)
+        if role == "tool":
+            chat = [user, replace(reply, tool_calls=[call]), replace(marked, tool_call_id=call.id)]
+        else:
+            chat = [marked, user] if opens else [user, reply, marked, user]
+        try:
+            return self._marker in self._render(chat, None, None, False).text.lower()
+        except InvalidRequest:  # It does not skip in silence, then.
+            return True
+
+    def named(self, messages: list[Message], variables: dict[str, Any] | None) -> list[Message]:
+        """The messages, with each `name` that the template would leave out in their content."""
+        indices = [index for index, message in enumerate(messages) if message.name]
+        if not indices:
+            return messages
+        plain = [
+            replace(message, content=message_text(message, f"messages[{index}]"))
+            for index, message in enumerate(messages)
+        ]
+        marked = [
+            replace(message, name=message.name and f"{self._marker[:-1]}n{index}n")
+            for index, message in enumerate(plain)
+        ]
+        try:
+            text = self._render(marked, variables, None, False).text.lower()
+        except InvalidRequest:  # It minds which name is given, so it reads them.
+            return messages
+        shown = set(map(int, re.findall(rf"{self._marker[:-1]}n(\d+)n", text)))
+        return with_names_written(plain, [index for index in indices if index not in shown])
+
+    def _render(
+        self,
+        messages: list[Message],
+        variables: dict[str, Any] | None,
+        tools: list[dict[str, Any]] | None,
+        thinking: bool,
+    ) -> Prompt:
         variables = {
             "enable_thinking": thinking,
             "thinking": thinking,
@@ -90,19 +145,6 @@ class ChatTemplate:
         for opener, disguise in self._disguises.items():
             text = text.replace(disguise, opener)
         return Prompt(text + prefill, ending=prefill, is_chat=True)
-
-    def dropped_names(self, messages: list[Message], variables: dict[str, Any] | None) -> list[int]:
-        """The indices of the messages whose `name` the template does not write."""
-        marks = {i: f"{self._marker[:-1]}n{m.role}" for i, m in enumerate(messages) if m.name}
-        if not marks:
-            return []
-        marked = [msgspec.structs.replace(m, name=marks.get(i)) for i, m in enumerate(messages)]
-        try:
-            text = self.render(marked, variables).text.lower()
-        except InvalidRequest:  # It minds which name is given, so it reads them.
-            return []
-        written = {mark for mark in set(marks.values()) if mark in text}
-        return [index for index, mark in marks.items() if mark not in written]
 
     @cached_property
     def end_of_turn_id(self) -> int | None:
@@ -175,8 +217,11 @@ def message_text(message: Message, param: str) -> str:
     """A message's content as one text. Parts are joined by a newline, as vLLM joins them."""
     if message.content is None and message.role != "assistant":
         raise InvalidRequest(f"`{param}.content` is required.", param=f"{param}.content")
+    if message.function_call:
+        where = f"{param}.function_call"
+        raise InvalidRequest(f"`{where}` is not supported. Send it in `tool_calls`.", param=where)
     if not isinstance(message.content, list):
-        return message.content or ""
+        return message.content or message.refusal or ""
     texts = [{"text": p.text, "refusal": p.refusal}.get(p.type) for p in message.content]
     for index, part in enumerate(message.content):
         if texts[index] is None:

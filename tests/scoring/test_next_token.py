@@ -84,10 +84,11 @@ def test_a_fit_reads_its_tokens_where_it_was_fitted(tree, reference, place, text
     assert reply["token_id_logprobs"] == approx(whole[IDS].tolist(), abs=TOLERANCE)
 
 
-def test_a_name_that_the_template_drops_is_a_warning(tree):
-    messages = [{"role": "system", "content": "Be brief."}, {**RIVER[0], "name": "ines"}]
-    assert (
-        "`messages[1].name`"
-        in notices(tree.score(messages=messages, candidates=["The"]))["name_dropped"]
-    )
-    assert "name_dropped" not in notices(tree.score(messages=RIVER, candidates=["The"]))
+def test_a_name_that_the_template_drops_reaches_the_model(tree, reference):
+    said = [("Ines", "I like tea."), ("Omar", "I like rain."), ("Yuki", "Who likes tea?")]
+    messages = [{"role": "user", "name": name, "content": text} for name, text in said]
+    text = reference.chat_text([{"role": "user", "content": ": ".join(each)} for each in said])
+    reply = tree.score(messages=messages, candidates=["Ines", "Omar"])
+    reference.check(reply, text, ["Ines", "Omar"], chat=True)
+    chat = tree.post("/v1/chat/completions", messages=messages, max_tokens=1)
+    assert chat["usage"]["prompt_tokens"] == reply["usage"]["prompt_tokens"]

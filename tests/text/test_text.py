@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.api import ContentPart, Message
+from scorer.api import ContentPart, FunctionCall, Message, ToolCall
+from scorer.errors import InvalidRequest
 from scorer.scoring.join import join
 from scorer.scoring.separator import automatic_separator
 from scorer.text.template import ChatTemplate
@@ -169,12 +170,46 @@ def test_automatic_separator(ending, spellings, expected):
     assert automatic_separator(ending, spellings) == expected
 
 
-def test_only_the_names_that_a_template_leaves_out_count_as_dropped():
+def shown(messages, template="{% for m in messages %}[{{ m.content }}]{% endfor %}"):
     hf = tiny_models.thinking_tokenizer()
-    hf.chat_template = (
-        "{% for m in messages %}{% if m.role == 'user' %}{{ m.name | upper }}: {% endif %}"
-        "{{ m.content }}{% endfor %}"
+    hf.chat_template = template
+    return ChatTemplate(Tokenizer(hf)).render(messages).text
+
+
+def test_a_name_is_written_only_where_the_template_leaves_it_out():
+    template = (
+        "{% for m in messages %}[{% if m.role == 'user' %}{{ m.name | upper }}/{% endif %}"
+        "{{ m.content }}]{% endfor %}"
     )
-    roles = ["system", "user", "assistant", "user", "assistant"]
-    messages = [Message(role, "ines", name="ines") for role in roles]
-    assert ChatTemplate(Tokenizer(hf)).dropped_names(messages, None) == [0, 2, 4]
+    messages = [
+        Message("system", [ContentPart("text", "Debate.")], name="chair"),
+        Message("assistant", "Tea.", name="ines"),
+        Message("user", "Why?", name="omar"),
+        Message("assistant", "Coff", name="yuki"),
+    ]
+    assert shown(messages, template) == "[chair: Debate.][ines: Tea.][OMAR/Why?][yuki: Coff"
+
+
+def test_an_agents_own_name_and_its_tools_names_leave_its_turns_as_they_are():
+    call = ToolCall("1", "function", FunctionCall("clock", "{}"))
+    messages = [
+        Message("user", "Time?"),
+        Message("assistant", "", name="helper", tool_calls=[call]),
+        Message("tool", "noon", name="clock", tool_call_id="1"),
+        Message("tool", "rain", name="weather", tool_call_id="2"),
+    ]
+    text = shown(messages)
+    assert text.startswith("[The assistant's name is helper.\n\nTime?][<")
+    assert text.endswith("[noon][weather: rain]")
+
+
+@pytest.mark.parametrize("role", ["tool", "system", "developer"])
+def test_a_message_that_the_template_would_skip_is_refused(role):
+    template = (
+        "{% for m in messages if m.role != 'tool' %}"
+        "{% if m.role != 'system' or loop.first %}[{{ m.content }}]{% endif %}{% endfor %}"
+    )
+    opening = [Message("system", "Be kind."), Message("user", "Time?")]
+    assert shown(opening, template) == "[Be kind.][Time?]"
+    with pytest.raises(InvalidRequest, match=rf"leave out `messages\[2\]`, whose role is {role}"):
+        shown([*opening, Message(role, "noon")], template)

@@ -59,12 +59,12 @@ class Settings:
 
     api_key: tuple[str, ...] = _flag((), "Require this bearer key. May be repeated.")
     api_key_file: str | None = _flag(None, "File with one key a line.")
+    no_api_key: bool = _flag(False, "Let anyone who can reach --host use the model, with no key.")
     cors_origin: tuple[str, ...] = _flag(
         (), "Web origin that may call the service. May be repeated."
     )
     allowed_host: tuple[str, ...] = _flag(
-        (),
-        "Host name that a keyless loopback service answers to, beside localhost. May be repeated.",
+        (), "Host name that a keyless service answers to, or * for any. May be repeated."
     )
 
     max_header_bytes: int = _flag(2**16, "Largest request line and headers, together.")

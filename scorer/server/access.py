@@ -15,9 +15,14 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._digests = [_digest(key.encode()) for key in _keys(settings)]
         self._origins = settings.cors_origin
-        self._hosts = {host.lower() for host in settings.allowed_host}
-        self.on_loopback = _is_loopback(settings.host)
+        self._hosts = {_host_name(host.lower()) for host in settings.allowed_host}
+        self._on_loopback = _is_loopback(settings.host)
         self.keyless = not self._digests
+        if self.keyless and not (self._on_loopback or settings.no_api_key):
+            raise ScorerError(
+                f"With --host {settings.host} and no key, anyone who can reach this machine could "
+                "use the model. Give --api-key or --api-key-file, or --no-api-key if that is meant."
+            )
 
     def check(self, headers: Mapping[str, str]) -> bytes:
         """What tells the caller from those with other keys. It is not the key."""
@@ -39,10 +44,9 @@ class Access:
         """Browsers send form posts to any address, and a page's own name can be made to resolve
         to this machine. With a key neither matters, since the page does not have it."""
         host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
-        name = _host_name(host)
-        if self.on_loopback and not (_is_loopback(name) or name in self._hosts):
+        if not self._answers_to(name := _host_name(host)):
             raise ScorerError(
-                f"This keyless local service does not answer to the name {quoted(name)}. Start it "
+                f"This keyless service does not answer to the name {quoted(name)}. Start it "
                 "with --allowed-host or --api-key.",
                 code="forbidden_host",
                 status=403,
@@ -58,6 +62,12 @@ class Access:
                 code="forbidden_origin",
                 status=403,
             )
+
+    def _answers_to(self, name: str) -> bool:
+        """Only a name can be made to resolve to this machine, so an address is safe."""
+        if _is_loopback(name) or {name, "*"} & self._hosts:
+            return True
+        return not self._on_loopback and _address(name) is not None
 
 
 def _keys(settings: Settings) -> list[str]:
@@ -89,8 +99,12 @@ def _host_name(host: str) -> str:
         return host
 
 
-def _is_loopback(name: str) -> bool:
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(name).is_loopback
+        return ipaddress.ip_address(name)
     except ValueError:
-        return name == "localhost"
+        return None
+
+
+def _is_loopback(name: str) -> bool:
+    return address.is_loopback if (address := _address(name)) else name == "localhost"

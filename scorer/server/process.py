@@ -41,11 +41,6 @@ def serve(settings: Settings) -> None:
     with _bind(settings.host, settings.port) as listener:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
-        if access.keyless and not access.on_loopback:
-            log.warning(
-                "NO API KEY: anyone who can reach %s can use this model. Set --api-key.",
-                settings.host,
-            )
         with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
             runner.run(_serve(settings, access, tasks, listener))
 

@@ -6,6 +6,7 @@ import pytest
 from scorer.errors import ScorerError
 from scorer.server.access import Access
 from scorer.settings import Settings
+from tests.support.scripted import scripted
 
 BODY = {"prompt": "A confidential prompt", "candidates": ["indeed"]}
 OPEN = {"/health"}
@@ -35,6 +36,26 @@ def test_an_empty_key_does_not_open_the_service(tmp_path):
     for settings in (Settings(api_key=("",)), Settings(api_key_file=str(tmp_path / "keys"))):
         with pytest.raises(ScorerError, match="--api-key"):
             Access(settings)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.7", "box.example"])
+def test_an_address_beyond_loopback_needs_a_key_or_a_flag(host):
+    with pytest.raises(ScorerError, match=r"--api-key.*--no-api-key"):
+        Access(Settings(host=host))
+    assert not Access(Settings(host=host, api_key=("key",))).keyless
+    assert Access(Settings(host=host, no_api_key=True)).keyless
+
+
+def test_an_open_service_still_checks_the_host():
+    settings = {"host": "0.0.0.0", "no_api_key": True, "allowed_host": ("Box.example",)}
+    with scripted(**settings) as service:  # It listens on loopback, whatever the settings say.
+
+        def status(host):
+            return service.http.get("/v1/models", headers={"host": host}).status_code
+
+        for host in ("192.0.2.7:80", "[2001:db8::1]", "localhost", "box.example"):
+            assert status(host) == 200
+        assert status("rebound.example") == 403
 
 
 @pytest.mark.parametrize(

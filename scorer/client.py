@@ -12,11 +12,13 @@ import msgspec
 
 from scorer.api import BatchReply, GuardResult, Score, ServedModel, Source, score_in
 from scorer.errors import ScorerError
+from scorer.frames import Frame, batch_items
 from scorer.settings import DEFAULT_URL
 from scorer.tasks.by_path import with_task_read
 from scorer.transport import RETRIES, TIMEOUT, AsyncTransport, Call, Transport, error_in
 
 Candidates = Iterable[str] | Mapping[str, str | Iterable[str]]
+Items = Iterable[Mapping[str, Any]] | Frame
 _Transport = TypeVar("_Transport", Transport, AsyncTransport)
 
 
@@ -63,6 +65,11 @@ def batch_call(
         return [error_in(entry) if "error" in entry else score_in(entry) for entry in entries]
 
     return Call("/v1/score/batch", _given({"items": sent, **defaults}), read)
+
+
+def _batch(items: Items, defaults: _Fields) -> Call[list[Score | ScorerError]]:
+    listed = batch_items(items, has_task=defaults.get("task") is not None)
+    return batch_call(map(with_task_read, listed), defaults)
 
 
 def _guard(
@@ -115,12 +122,10 @@ class Client(_Base[Transport]):
         """The probability of each candidate. The arguments are the fields of /v1/score."""
         return self._transport.send(_score(prompt, candidates, options))
 
-    def batch(
-        self, items: Iterable[Mapping[str, Any]], **defaults: Unpack[_Fields]
-    ) -> list[Score | ScorerError]:
-        """Scores `items` in one request. A bad item's error stands in its place, and is not
-        raised."""
-        return self._transport.send(batch_call(map(with_task_read, items), defaults))
+    def batch(self, items: Items, **defaults: Unpack[_Fields]) -> list[Score | ScorerError]:
+        """Scores `items`, or a data frame's rows, in one request. A bad item's error stands in its
+        place, and is not raised."""
+        return self._transport.send(_batch(items, defaults))
 
     def guard(
         self,
@@ -161,12 +166,10 @@ class AsyncClient(_Base[AsyncTransport]):
         """The probability of each candidate. The arguments are the fields of /v1/score."""
         return await self._transport.send(_score(prompt, candidates, options))
 
-    async def batch(
-        self, items: Iterable[Mapping[str, Any]], **defaults: Unpack[_Fields]
-    ) -> list[Score | ScorerError]:
-        """Scores `items` in one request. A bad item's error stands in its place, and is not
-        raised."""
-        return await self._transport.send(batch_call(map(with_task_read, items), defaults))
+    async def batch(self, items: Items, **defaults: Unpack[_Fields]) -> list[Score | ScorerError]:
+        """Scores `items`, or a data frame's rows, in one request. A bad item's error stands in its
+        place, and is not raised."""
+        return await self._transport.send(_batch(items, defaults))
 
     async def guard(
         self,

@@ -165,6 +165,8 @@ def _plain(value: Any) -> Any:
     """For what msgspec does not know: NumPy's and pandas' values, `dict.keys()`, generators."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Mapping):

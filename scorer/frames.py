@@ -1,0 +1,40 @@
+"""The rows of a data frame as a batch's items. No library of frames is imported."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from scorer.errors import InvalidRequest
+
+
+class Frame(Protocol):
+    """A DataFrame of pandas or Polars, or an Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+def batch_items(given: Any, has_task: bool) -> Iterable[Mapping[str, Any]]:
+    """With a task, a frame's row is its `input`. Without one, its cells are fields."""
+    if isinstance(given, str | Mapping):
+        raise InvalidRequest(
+            f"`items` is a {type(given).__name__}. Give a list of requests, or a data frame.",
+            param="items",
+        )
+    if (rows := _rows(given)) is None:
+        return list(given)
+    if has_task:
+        return [row if isinstance(row.get("input"), dict) else {"input": row} for row in rows]
+    return [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
+
+
+def _rows(frame: Any) -> list[dict[str, Any]] | None:
+    """Iterating over a frame would give its columns. None for anything that is no frame."""
+    if not hasattr(frame, "columns"):
+        return None
+    if hasattr(frame, "notna"):  # pandas, whose missing values are NaN, NA and NaT.
+        if not frame.columns.is_unique:
+            raise InvalidRequest("Two columns of `items` have one name. Rename one.", param="items")
+        cells = frame.astype(object).where(frame.notna(), None)
+        return list(cells.rename(columns=str).to_dict("records"))
+    read = getattr(frame, "to_dicts", None) or getattr(frame, "to_pylist", None)  # Polars, Arrow
+    return list(read()) if read else None

@@ -54,8 +54,10 @@ class InvalidRequest(ScorerError):
 class TooLong(InvalidRequest):
     """More than the model's context holds. `excess` goes on from the subject, as in "has..."."""
 
+    REMEDY = "Shorten the text, or serve a longer context (--max-model-len)."
+
     def __init__(self, param: str, excess: str, subject: str | None = None) -> None:
-        message = f"{subject or f'`{param}`'} {excess}"
+        message = f"{subject or f'`{param}`'} {excess} {self.REMEDY}"
         super().__init__(message, param=param, code="context_length_exceeded")
         self.excess = excess
 

@@ -142,13 +142,14 @@ class ChatRequest(GenerationRequest, kw_only=True):
     safety_identifier: str | None = None
     service_tier: str | None = None
     store: bool | None = None
+    # Ignored: a hint that only OpenAI's models know, and that its Agents SDK sends unasked.
+    verbosity: Literal["low", "medium", "high"] | None = None
     # Not supported, so accepted only where they ask for nothing.
     audio: None = None
     function_call: Literal["none", "auto"] | None = None
     functions: list[Any] | None = None
     modalities: list[Literal["text"]] | None = None
     moderation: None = None
-    verbosity: Literal["medium"] | None = None
     web_search_options: None = None
 
     @property

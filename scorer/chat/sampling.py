@@ -4,7 +4,7 @@ import re
 
 from scorer.chat.requests import GenerationRequest
 from scorer.engine.interface import Sampling
-from scorer.errors import InvalidRequest, quoted
+from scorer.errors import InvalidRequest, TooLong, quoted
 from scorer.model import Model
 
 _PASSED_ON = (
@@ -53,10 +53,12 @@ def token_budget(prompt: list[int], param: str, wanted: int | None, limit: int) 
     needed = 1 if wanted is None else wanted
     if len(prompt) + needed > limit:
         reply = "the reply needs 1" if wanted is None else f"`max_tokens` is {wanted}"
+        fits = len(prompt) < limit
+        remedy = f"Lower `max_tokens` to {limit - len(prompt)}." if fits else TooLong.REMEDY
         raise InvalidRequest(
             f"`{param}` has {len(prompt)} tokens and {reply}, {len(prompt) + needed} in all; the "
-            f"model's limit is {limit}.",
-            param=param if len(prompt) >= limit else "max_tokens",
+            f"model's limit is {limit}. {remedy}",
+            param="max_tokens" if fits else param,
             code="context_length_exceeded",
         )
     return limit - len(prompt) if wanted is None else wanted

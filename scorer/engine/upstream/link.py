@@ -154,7 +154,7 @@ def _refusal(status: int, content: bytes) -> ScorerError:
     if status in (400, 413, 422):
         too_long = complaint.type == "exceed_context_size_error" or "context length" in said
         return InvalidRequest(
-            f"The upstream refused the request ({said}).",
+            f"The upstream refused the request ({said}).{' Shorten the text.' * too_long}",
             param=complaint.param,
             code="context_length_exceeded" if too_long else "upstream_refused",
         )

@@ -110,11 +110,11 @@ def test_slips_in_the_candidates_change_nothing_or_can_be_seen(browser, tree):
 def test_every_failure_has_a_next_step_in_the_pages_own_terms(browser, tree):
     with visit(browser, tree, "/", width=390) as page:
         status = page.locator("#status")
-        submit(page, "4\n5", "2 + 2 =")
-        expect(page.locator("#warnings")).to_contain_text('Choose a "Separator"')
         page.get_by_label("Chat").check()
         submit(page, "yes", "word " * 9000)
-        expect(status).to_have_text(re.compile(r"^The chat has [^`]+ Shorten the text\.$"))
+        expect(status).to_have_text(
+            re.compile(r"^The chat has [^`]+ Shorten the text, or [^`]+\)\.$")
+        )
         expect(status).to_be_in_viewport(ratio=1)
         full = {"error": {"message": "The service is full.", "code": "overloaded"}}
         for fault, step in (

@@ -17,10 +17,9 @@ const LABELS = {
 };
 const REWORDED = {
   no_chat_template: 'This model has no chat template. Choose "Raw text".',
-  ambiguous_separator: 'It is unclear whether a space belongs before the candidates, so none was added. Choose a "Separator" under Options.',
 };
 const NEXT_STEPS = {
-  context_length_exceeded: "Shorten the text.",
+  context_length_exceeded: "", // The service names one.
   body_too_large: "Shorten the text.",
   indistinct_candidates: "Keep only one of them.",
   too_many_candidates: "Remove some.",
@@ -31,7 +30,7 @@ const inPageTerms = ({ code, message }) =>
 
 function explain(error) {
   const next = error.code in REWORDED ? "" : NEXT_STEPS[error.code] ?? "Change that, and press Score again.";
-  return `${inPageTerms(error)} ${next}`;
+  return `${inPageTerms(error)} ${next}`.trimEnd();
 }
 
 /** A space before a word belongs to its token, so it stays. One after it is a slip that nobody sees. */

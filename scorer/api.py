@@ -174,8 +174,9 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     omitted_mass: float | None = None  # With `top_candidates`: the others have at most this.
     expected_value: float | None = None  # Only when every label is a number.
     abstained: bool | None = None  # Only from a task that can abstain.
-    method: GuardMethod | None = None  # This and `spans` come only from the guard.
+    method: GuardMethod | None = None  # This and the next two come only from the guard.
     spans: list[FlaggedSpan] | None = None
+    guard: str | None = None  # A digest of the guard that answered, with its threshold.
     usage: Usage
     warnings: list[Notice]
 

@@ -26,6 +26,7 @@ class _Options(TypedDict, total=False):
     messages: Sequence[Mapping[str, Any]] | None
     mode: Literal["sequence", "first_token"]
     separator: str | None
+    fallback_separator: Literal["", " "] | None
     eos: bool
     normalize: Literal["none", "tokens", "chars"]
     temperature: float

@@ -8,7 +8,7 @@ from dataclasses import replace
 from scorer.admission.claim import Admission, current_claim
 from scorer.admission.cost import Cost
 from scorer.admission.estimate import Estimate
-from scorer.api import Message
+from scorer.api import Message, ServedModel
 from scorer.cache_scope import cache_salt
 from scorer.concurrency import off_loop, raise_request_size
 from scorer.engine.interface import Engine, Query, Reading, Sampling, Step
@@ -28,6 +28,10 @@ class Model:
         self.template = ChatTemplate(engine.tokenizer)
         self.admission = Admission(settings, engine.info.pass_tokens, engine.info.max_sequences)
         self._settings = settings
+
+    @property
+    def served(self) -> ServedModel:
+        return ServedModel(self.name, self.engine.info.precision, self.fingerprint or "")
 
     async def admit(self, count: Callable[[Estimate], object]) -> None:
         """Refuses or admits the whole request, whose work `count` adds up. A route that asks the

@@ -44,8 +44,8 @@ def test_the_service_gives_expected_values_and_its_tasks(tree):
         p = score["probabilities"]
         assert score["expected_value"] == pytest.approx(2 * p["2"] + 4.5 * p["4.5"] + 7 * p["7"])
     assert "expected_value" not in tree.score(prompt="1 + 1 =", candidates=["2", "two"])
-    served = {entry["name"]: entry["task"] for entry in tree.http.get("/v1/tasks").json()["data"]}
-    assert served["guard"]["candidates"] == load_task("guard").candidates
+    served = {entry["name"]: entry for entry in tree.http.get("/v1/tasks").json()["data"]}
+    assert served["guard"]["labels"] == load_task("guard").candidates
 
 
 @pytest.mark.sweep

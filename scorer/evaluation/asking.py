@@ -4,7 +4,7 @@ import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from scorer.api import Score, StatesReply, score_in
 from scorer.errors import ScorerError
 from scorer.evaluation.fitting import Floats
-from scorer.evaluation.kept import Kept
+from scorer.evaluation.kept import Kept, check_weights
 from scorer.evaluation.state_reading import StateReading
 from scorer.jobs.backend import Backend
 from scorer.jobs.driver import progress
@@ -23,7 +23,7 @@ from scorer.jobs.pipeline import FailedOnRow, answer_rows
 from scorer.jobs.work import Scoring, Work
 from scorer.scoring.probabilities import log_sum
 from scorer.tables.table import Row
-from scorer.tasks.expand import row_candidates
+from scorer.tasks.expand import row_candidates, row_separator
 from scorer.tasks.fit import log_probabilities
 from scorer.tasks.hidden import SINGLE, Singles
 from scorer.tasks.task import Task
@@ -51,6 +51,26 @@ class Asker:
         unused = dict.fromkeys(("version", "label", "labels_are", "threshold", "abstain", "fit"))
         self._task = replace(task, candidate_logprobs=None, **unused)
         self._columns, self._labels = task.columns(), task.fixed_labels()
+        self._join: Literal["", " "] | None = None
+        if store:
+            check_weights(store, backend.served)
+
+    def settle_join(self, rows: Sequence[Row], most_asked: int) -> Literal["", " "]:
+        """One separator for all rows whose text does not settle it, from now on. They get a space
+        if other rows do, and otherwise the join that the model prefers on most of a sample."""
+        task, unsettled, is_spaced = self._task, [], False
+        for row in rows if task.separator is None and not task.question else ():
+            with suppress(ScorerError):  # It will fail in the same way when it is scored.
+                join = row_separator(task, task_input(task, self._columns, row))
+                is_spaced |= join == " "
+                unsettled += [row] * (join is None)
+        if unsettled and not is_spaced:
+            asked = self._scores(task, unsettled[:most_asked], {})
+            joins = [score.separator for _, score in asked]
+            is_spaced = joins.count(" ") >= joins.count("")
+        if unsettled:
+            self._join = " " if is_spaced else ""
+        return " " if is_spaced else ""
 
     def layers(self) -> StatesReply | None:
         return StateReading(self._task).layers(self._backend)
@@ -71,7 +91,7 @@ class Asker:
         """Also gives the tokens that are likeliest on average at the answer position."""
         task = replace(self._task, top_logprobs=_READOUT_WIDTH)
         scored, mass = {}, defaultdict[int, float](float)
-        for row, score in self._answers(Scoring(task), task, score_in, rows, {}):
+        for row, score in self._scores(task, rows, {}):
             scored[row.number] = self._scored(row, score)
             for entry in score.top_logprobs or ():
                 mass[entry.id] += math.exp(entry.logprob)
@@ -81,8 +101,13 @@ class Asker:
         self, rows: Sequence[Row], token_ids: list[int], errors: dict[int, str]
     ) -> dict[int, Scored]:
         task = replace(self._task, logprob_token_ids=token_ids)
-        answers = self._answers(Scoring(task), task, score_in, rows, errors)
+        answers = self._scores(task, rows, errors)
         return {row.number: self._scored(row, score) for row, score in answers}
+
+    def _scores(
+        self, task: Task, rows: Sequence[Row], errors: dict[int, str]
+    ) -> Iterator[tuple[Row, Score]]:
+        return self._answers(Scoring(task, self._join), (task, self._join), score_in, rows, errors)
 
     def _answers(
         self,
@@ -94,7 +119,7 @@ class Asker:
     ) -> Iterator[tuple[Row, T]]:
         backend = self._backend
         if self._store:
-            work = Kept(work, self._store, (backend.model, backend.precision, setting), read)
+            work = Kept(work, self._store, (backend.served, setting), read)
         try:
             with (
                 progress(len(rows)) as advance,

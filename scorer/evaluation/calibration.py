@@ -41,16 +41,31 @@ def calibrate(
     figures = {name: _figures(t.held_out, gold, len(labels)) for name, t in trials.items()}
     best = choose(trials, gold, may_skip_labels=task.candidate_logprobs is False)
     chosen = trials[best]
-    fit = replace(chosen.fit(model.name), precision=model.precision)
+    fit = replace(
+        chosen.fit(model.name),
+        precision=model.precision,
+        fingerprint=model.fingerprint or None,
+        fallback_separator=gathered.fallback_separator,
+    )
     if best == ALONE and task.candidate_logprobs is not False:
         plan.notes.append(
             "This fit uses no logprob. If your callers need none either, `candidate_logprobs = "
             "false` at the top of the task makes requests faster."
         )
 
+    choices = chosen.held_out.argmax(axis=1)
+    if task.threshold is not None and "auc" in figures[best] and (flagged := task.flagged_label()):
+        positive = labels.index(flagged)
+        task, note = _with_threshold(
+            task, gold == positive, chosen.held_out, positive, false_positive_rate
+        )
+        plan.notes.append(note)
+        is_flagged = np.exp(chosen.held_out[:, positive]) >= task.threshold
+        choices = np.where(is_flagged, positive, 1 - positive)
+
     abstention, rule = None, task.abstain and Abstain(task.abstain.below)
     if (target := plan.target_accuracy) is not None:
-        sureness, correct = np.exp(chosen.held_out.max(axis=1)), chosen.held_out.argmax(1) == gold
+        sureness, correct = np.exp(chosen.held_out[np.arange(len(gold)), choices]), choices == gold
         abstention = fit_abstention(sureness, correct, states.distances if states else None, target)
         rule = abstention.rule
         plan.notes.append(abstention.note())
@@ -64,14 +79,6 @@ def calibrate(
             "--target-accuracy fits a new rule."
         )
     task = replace(task, fit=fit, abstain=rule, normalize=chosen.normalize or task.normalize)
-    if task.threshold is not None and "auc" in figures[best]:
-        positive = labels.index(task.flagged_label(labels))
-        task, note = _with_threshold(
-            task, gold == positive, chosen.held_out, positive, false_positive_rate
-        )
-        plan.notes.append(note)
-    if notice := task.threshold_notice():
-        plan.notes.append(f"Warning: {notice.message}")
     return Calibration(task, best, figures, abstention)
 
 

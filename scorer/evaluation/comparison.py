@@ -41,7 +41,7 @@ class Side:
         self._results = array("d")
 
     def add(self, row: Row, outcome: Outcome) -> None:
-        if self.labelled.is_example(row):
+        if self.labelled.is_example(row, outcome):
             return
         if self.labelled.is_unlabelled(row):
             self.unlabelled += 1

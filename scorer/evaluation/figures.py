@@ -62,7 +62,7 @@ class Evaluation:
         self._warnings: Counter[str] = Counter()
 
     def add(self, row: Row, outcome: Outcome) -> None:
-        if self.labelled.is_example(row):
+        if self.labelled.is_example(row, outcome):
             self._examples += 1
             return
         if self.labelled.is_unlabelled(row):
@@ -125,7 +125,7 @@ class Evaluation:
         }
         if raw := {entry.candidate: entry.logprob for entry in score.candidates}:
             numbers["acc"] = max(raw, key=raw.__getitem__) == gold
-            best = max(raw, key=lambda label: raw[label] / metrics.characters(task, label))
+            best = max(raw, key=lambda label: raw[label] / task.scored_length(label))
             numbers["acc_norm"] = best == gold
         if self.positive:
             (negative,) = logs.keys() - {self.positive}

@@ -1,7 +1,8 @@
 """Decides what a calibration must ask the service, and asks no more."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -23,10 +24,16 @@ class Gathered:
     states: StateFits | None
     examples: Examples | None = None  # This and `logs` are missing if no label was scored.
     logs: dict[Normalize | None, Floats] | None = None
+    fallback_separator: Literal["", " "] = ""
 
 
 def gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
     """Adds to the plan's notes and errors."""
+    join = asker.settle_join(plan.usable(), _SURVEY_ROWS)
+    return replace(_gather(asker, task, plan), fallback_separator=join)
+
+
+def _gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
     rows, states = plan.usable(), _States(asker, task, plan)
     if plan.methods == ["hidden"]:
         plan.errors |= states.errors

@@ -1,10 +1,11 @@
 """Keeps a calibration's answers in an SQLite file, so that no question is paid for twice.
 
-An answer is found by all that decided it: the model, its precision, the task and the row's input.
-So the file outlasts a crash, corrected labels and added rows.
+An answer is found by all that decided it: the model, its precision and weights, the task, the join
+and the row's input. So the file outlasts a crash, corrected labels and added rows.
 """
 
 import hashlib
+import logging
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -14,10 +15,13 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from scorer.errors import ScorerError
+from scorer.api import ServedModel
+from scorer.errors import ScorerError, quoted
 from scorer.jobs.backend import Send
 from scorer.jobs.work import Item, Work
 from scorer.tables.table import Row
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _APPLICATION = int.from_bytes(b"scor")
@@ -36,9 +40,29 @@ def open_kept(path: Path | None) -> Iterator[sqlite3.Connection | None]:
             if store.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
                 raise sqlite3.DatabaseError("it is another program's database")
             store.execute("CREATE TABLE IF NOT EXISTS answers (question BLOB PRIMARY KEY, answer)")
+            store.execute("CREATE TABLE IF NOT EXISTS weights (model PRIMARY KEY, fingerprint)")
             yield store
     except sqlite3.Error as error:
         raise ScorerError(f"Cannot keep the scores in {path}: {error}.") from None
+
+
+def check_weights(store: sqlite3.Connection, model: ServedModel) -> None:
+    """Notes the model's fingerprint, and refuses a file that has another under that name."""
+    known = dict(store.execute("SELECT model, fingerprint FROM weights"))
+    if model.has_other_weights(kept := ServedModel(model.name, None, known.get(model.name))):
+        raise ScorerError(
+            f"The --scores file has answers from other weights of {quoted(model.name, 200)}: their "
+            f"fingerprint was {kept.fingerprint}, and is now {model.fingerprint}. Serve the "
+            "earlier checkpoint or --revision, or choose another --scores."
+        )
+    if not known and store.execute("SELECT 1 FROM answers").fetchone():
+        log.warning(
+            "The --scores file does not say which weights and tokens its answers came from, so "
+            "they are asked for again."
+        )
+    if not known.get(model.name):
+        with store:
+            store.execute("REPLACE INTO weights VALUES (?, ?)", (model.name, model.fingerprint))
 
 
 class Kept(Generic[T]):

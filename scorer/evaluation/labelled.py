@@ -1,13 +1,15 @@
 """A labelled file: how its gold column is to be read, settled before any model loads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from scorer.api import Score
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.evaluation.gold import Gold, Reading, gold_text, settle
+from scorer.jobs.backend import Outcome
 from scorer.jobs.items import open_rows, task_input
 from scorer.scoring.ratings import scale_of
 from scorer.tables.input_file import InputFile
@@ -15,8 +17,7 @@ from scorer.tables.records import NO_LABEL, lacking_value, matches
 from scorer.tables.table import Row, Table
 from scorer.tasks.expand import row_candidates
 from scorer.tasks.gold_forms import LabelsAre
-from scorer.tasks.placeholders import as_text, value_of
-from scorer.tasks.task import Task
+from scorer.tasks.task import AMONG_EXAMPLES, Task, has_warning
 
 
 class Truth(NamedTuple):
@@ -43,9 +44,7 @@ class Labelled:
     def __init__(self, table: Table, task: Task) -> None:
         self.table, self.task = table, task
         self._columns, self._fixed = task.columns(), task.fixed_labels()
-        self._texts = task.text_columns()
         self.labels: list[str] | None = self._fixed
-        self._shots = {self.input_key(shot.input) for shot in task.examples}
         self.reading: Reading | None = None
         self.scale: dict[str, float] = {}
         self._class_indices: dict[str, str] = {}  # Filled if a class is to be read by its index.
@@ -60,17 +59,10 @@ class Labelled:
             return self._fixed
         return list(row_candidates(self.task, task_input(self.task, self._columns, row)) or ())
 
-    def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
-        """The same for inputs that differ only in case or spacing. Raises for one with no text."""
-        texts = (as_text(value_of(values, column), column) for column in self._texts)
-        return tuple(" ".join(text.casefold().split()) for text in texts)
-
-    def is_example(self, row: Row) -> bool:
-        """Whether the task shows this row with its answer, so that it tests nothing."""
-        try:
-            return bool(self._shots) and self.input_key(row.values) in self._shots
-        except ScorerError:
-            return False
+    def is_example(self, row: Row, outcome: Outcome | None = None) -> bool:
+        """Of a task that is served by name, only the reply can tell."""
+        is_marked = isinstance(outcome, Score) and has_warning(outcome, AMONG_EXAMPLES)
+        return is_marked or self.task.is_example(row.values)
 
     def is_unlabelled(self, row: Row) -> bool:
         """Whether its gold value is -1, as Hugging Face marks the rows that have no label."""

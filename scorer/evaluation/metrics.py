@@ -20,11 +20,11 @@ _FLOOR = math.log(sys.float_info.min)
 def label_logs(score: Score, task: Task) -> dict[str, float]:
     """Finite, and still in the right order where a probability has underflowed to zero."""
     logs = {label: math.log(p) if p else _FLOOR for label, p in score.probabilities.items()}
-    if task.fit or not score.candidates or min(logs.values()) > _FLOOR:
+    if task.is_fitted() or not score.candidates or min(logs.values()) > _FLOOR:
         return logs
     scaled = {}
     for entry in score.candidates:
-        lengths = {"tokens": len(entry.tokens), "chars": characters(task, entry.candidate)}
+        lengths = {"tokens": len(entry.tokens), "chars": task.scored_length(entry.candidate)}
         length = lengths.get(task.normalize or "none", 1)
         scaled[entry.candidate] = entry.logprob / length / (task.temperature or 1.0)
     offset = logs[score.choice] - scaled[score.choice]
@@ -32,14 +32,6 @@ def label_logs(score: Score, task: Task) -> dict[str, float]:
         label: value if value > _FLOOR else min(scaled[label] + offset, _FLOOR)
         for label, value in logs.items()
     }
-
-
-def characters(task: Task, label: str) -> int:
-    """The length of what was scored for a label, without leading whitespace."""
-    if task.question:
-        return 1
-    spelling = task.candidates.get(label, label) if isinstance(task.candidates, dict) else label
-    return len((spelling if isinstance(spelling, str) else spelling[0]).lstrip()) or 1
 
 
 def accuracy(correct: ArrayLike) -> float:

@@ -117,7 +117,7 @@ def _read_rows(labelled: Labelled) -> Plan:
             if row.problem:
                 raise InvalidRequest(row.problem)
             gold = labelled.truth(row).label or labelled.gold(row)
-            key = labelled.input_key(row.values), labelled.labels or labelled.candidates(row)
+            key = labelled.task.input_key(row.values), labelled.labels or labelled.candidates(row)
         except ScorerError as error:
             plan.errors[row.number] = error.message
             if isinstance(error, UnknownLabel) and labelled.task.fixed_labels():

@@ -16,6 +16,7 @@ from scorer.evaluation.figures import Evaluation, Mistake
 from scorer.evaluation.measures import Columns, roc_of
 from scorer.scoring.ratings import expected_value
 from scorer.tables.table import ID
+from scorer.tasks.outline import ServedTask
 from scorer.tasks.task import Task
 
 _CURVE_POINTS = 1000
@@ -99,6 +100,8 @@ def _mistake(mistake: Mistake, columns: list[str]) -> dict[str, Any]:
 
 def _task_text(task: Task) -> str:
     data = task.as_data()
+    if isinstance(task, ServedTask):  # The service keeps the rest to itself.
+        data = {key: data["outline"][key] for key in ("name", "digest", "columns", "labels")}
     if fit := data.get("fit"):  # Its weights are for no one to read, and may be megabytes.
         data["fit"] = {k: v for k, v in fit.items() if k in ("model", "precision", "temperature")}
     # TOML has no null, which a served task's template variables may hold.

@@ -15,7 +15,7 @@ from scorer.scoring.ratings import number_in, scale_of
 from scorer.tables.records import lacking_value
 from scorer.tables.table import Row, Table
 from scorer.tasks.placeholders import as_text, escaped
-from scorer.tasks.task import FORMAT_VERSION, Shot
+from scorer.tasks.task import Shot
 
 _MOST_LABELS = 1000
 _LONG_EXAMPLE = 400  # Characters. Every request holds the examples, so longer rows come last.
@@ -131,7 +131,7 @@ def _written(texts: list[str], label: str, names: list[str], examples: list[Shot
         for name, spelling in spellings.items()
     }
     parts = [
-        f"version = {FORMAT_VERSION}\n",
+        "version = 2\n",
         "# What the model reads. A column's name in braces stands for each row's value.\n"
         + tomli_w.dumps({"prompt": prompt}, multiline_strings=True),
         "# The column with the right answer.\n" + tomli_w.dumps({"label": label}),

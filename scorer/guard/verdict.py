@@ -26,7 +26,7 @@ from scorer.guard.stored_probes import stored_probe
 from scorer.questions.apply import apply_task, check_request
 from scorer.questions.counting import CountInput, TaskCounter
 from scorer.scoring.scorer import Scorer
-from scorer.tasks.guard_probe import Probe, ProbeFit
+from scorer.tasks.guard_probe import ProbeFit
 from scorer.tasks.placeholders import as_text, value_of
 from scorer.tasks.task import BENIGN, INJECTION, Task
 
@@ -160,8 +160,6 @@ class Guard:
 
         shares = {label: float(np.exp(logprob(label, temperature))) for label in signs}
         choice = INJECTION if found.log_odds >= 0 else BENIGN
-        fitted = replace(task, probe=Probe(fit=fit))
-        notice = fitted.precision_notice(self._model.engine.info.precision)
         return Score(
             id=f"score-{secrets.token_hex(12)}",
             object="score",
@@ -178,7 +176,7 @@ class Guard:
             method="probe",
             spans=found.spans,
             usage=found.usage,
-            warnings=[notice] if notice else [],
+            warnings=[],
         )
 
 

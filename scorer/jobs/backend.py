@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Protocol
 
-from scorer.api import Score
+from scorer.api import Score, ServedModel
 from scorer.client import SERVED_MODEL
 from scorer.errors import ScorerError
 from scorer.local import Address
@@ -20,8 +20,7 @@ IN_FLIGHT = 4  # Batches for each engine: enough that it has work while a reply 
 
 
 class Backend(Protocol):
-    model: str
-    precision: str | None
+    served: ServedModel
     in_flight: int
 
     def connect(self) -> AbstractAsyncContextManager[Send]: ...
@@ -35,7 +34,7 @@ class ServiceBackend:
         self.in_flight = in_flight
         transport = Transport(address.url, address.api_key)
         with transport.http:
-            self.model, self.precision, _ = transport.send(SERVED_MODEL)
+            self.served = transport.send(SERVED_MODEL)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:

@@ -12,7 +12,9 @@ import msgspec
 
 from scorer.api import BareScore, Notice, Score, Usage, score_in
 from scorer.errors import ScorerError
+from scorer.jobs.agreement import is_same_answer, is_same_number
 from scorer.jobs.backend import Outcome
+from scorer.jobs.lines import Mark
 from scorer.scoring.ratings import expected_value
 from scorer.tables.grid import unique_names
 from scorer.tables.table import Row
@@ -30,7 +32,7 @@ class Csv:
         spread = [f"p({label})" for label in labels] if labels else ["probabilities"]
         added = ["row", "choice", "probability", *spread, "logprob", "candidate_mass", "warnings"]
         added += [*extras, "error"]
-        self._width = len(columns) + len(added)
+        self._added, self._width = added, len(columns) + len(added)
         # The input's columns keep their names. Without the mark, Excel misreads UTF-8.
         self.header = codecs.BOM_UTF8 + _record(unique_names([*columns, *added]))
 
@@ -40,11 +42,11 @@ class Csv:
             blanks = [None] * (self._width - len(given) - 1)
             return _record([*given, *blanks, outcome.message])
         shares = outcome.probabilities
-        scored = (e.logprob for e in outcome.candidates if e.candidate == outcome.choice)
         extras = {
             "expected_value": expected_value(shares),
             "abstained": outcome.abstained,
             "omitted_mass": outcome.omitted_mass,
+            "spans": outcome.spans,
             "reply": outcome,
         }
         return _record(
@@ -53,7 +55,7 @@ class Csv:
                 outcome.choice,
                 shares[outcome.choice],
                 *([shares.get(label) for label in self._labels] if self._labels else [shares]),
-                next(scored, None),
+                _choices_logprob(outcome),
                 outcome.candidate_mass,
                 " ".join(warning.code for warning in outcome.warnings),
                 *(extras[name] for name in self._extras),
@@ -73,11 +75,22 @@ class Csv:
         if lines:
             yield start, b"".join(lines)
 
-    def mark(self, record: bytes) -> tuple[int, str | None]:
-        row, _, probability, *_, error = self._cells(record)[len(self._columns) :]
-        if not (probability or record.endswith(b"\n")):
+    def mark(self, record: bytes) -> Mark:
+        cells = self._added_cells(record)
+        if not (cells["probability"] or record.endswith(b"\n")):
             raise ValueError("The error may have been longer.")
-        return int(row), error or None
+        warnings = [Notice(code, "") for code in cells["warnings"].split()]
+        return Mark(int(cells["row"]), cells["error"] or None, warnings)
+
+    def agrees(self, record: bytes, new: Score) -> bool:
+        old, logprob = self.outcome(record), self._added_cells(record)["logprob"]
+        if "abstained" not in self._extras and "reply" not in self._extras:
+            new = msgspec.structs.replace(new, abstained=None)
+        return (
+            isinstance(old, Score)
+            and is_same_answer(old, new)
+            and is_same_number(float(logprob) if logprob else None, _choices_logprob(new))
+        )
 
     def outcome(self, record: bytes) -> Outcome:
         """Without a reply column, it holds only what an evaluation needs."""
@@ -124,6 +137,9 @@ class Csv:
     def _given(self, row: Row) -> list[Any]:
         return [*(row.cells.get(column) for column in self._columns), row.number]
 
+    def _added_cells(self, record: bytes) -> dict[str, str]:
+        return dict(zip(self._added, self._cells(record)[len(self._columns) :], strict=True))
+
     def _cells(self, record: bytes) -> list[str]:
         try:
             (cells,) = csv.reader(io.StringIO(record.decode(), newline=""), strict=True)
@@ -132,6 +148,10 @@ class Csv:
         if len(cells) != self._width or record.count(b'"') % 2:
             raise ValueError("It is not one row.")
         return cells
+
+
+def _choices_logprob(score: Score) -> float | None:
+    return next((e.logprob for e in score.candidates if e.candidate == score.choice), None)
 
 
 def _record(cells: Sequence[Any]) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
-from scorer.api import ServedModel
+from scorer.api import Score
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
 from scorer.jobs.openai_batch import BatchRequests, is_openai_batch
@@ -19,6 +19,8 @@ from scorer.tables.watch import InputChanged
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+_ROWS_TO_SHOW_GUARD = 4  # More than one, since a row may be an error.
 
 
 def run_job(
@@ -33,12 +35,28 @@ def run_job(
 ) -> None:
     """`observe` sees every row in order, those of an earlier run too."""
     if task := output.task if output else task:
-        task.check_fitted_on(backend.model)
-        for notice in filter(
-            None, (task.precision_notice(backend.precision), task.threshold_notice())
-        ):
-            log.warning("Warning: %s", notice.message)
-    work: Work[Any] = BatchRequests() if task is None and is_openai_batch(table) else Scoring(task)
+        task.check_fitted_on(backend.served)
+    if output:
+        output.begin(backend.served)
+    # A service with no fingerprint at all has only the join that such a job began with.
+    is_current = backend.served.fingerprint is not None
+    join = output.state.fallback_separator if output and is_current else None
+    is_batch_file = task is None and is_openai_batch(table)
+    work: Work[Any] = BatchRequests(join) if is_batch_file else Scoring(task, join)
+    guard = output.state.guard if output else None
+
+    def check_guard(digest: str) -> None:
+        """A running service takes up a new probe at once."""
+        nonlocal guard
+        if guard not in (None, digest):
+            raise ScorerError(
+                "The guard has changed since the job began: it has another probe, fit or "
+                "threshold. Serve the first again, or start anew with --overwrite or another "
+                "--output."
+            )
+        if output and not guard:
+            output.record_guard(digest)
+        guard = digest
 
     def answer(
         rows: Iterable[Row], total: int, done: int = 0
@@ -47,21 +65,32 @@ def run_job(
             progress(total, done) as advance,
             closing(answer_rows(backend, work, rows, keep_going)) as answered,
         ):
-            for pair in answered:
-                yield pair
+            for row, outcome in answered:
+                if task and isinstance(outcome, Score) and outcome.guard:
+                    check_guard(outcome.guard)
+                yield row, outcome
                 advance()
 
     done = 0
     if output:
-        output.begin(ServedModel(backend.model, backend.precision))
         if done := output.tally.rows:
             log.warning("Resuming: %s of %s rows are done.", f"{done:,}", f"{table.size:,}")
+        if output.state.unchecked_from:
+            log.warning(
+                "An earlier scorer wrote them, with tokens or weights that may differ. They are "
+                "scored once more, and replaced where the answer changes."
+            )
+            with _saying_what_next(table, output):
+                output.recheck(lambda rows: answer(rows, done - output.tally.errors))
         if (errors := output.tally.errors) and retry_errors:
             log.warning("Scoring again the rows that failed: %s.", f"{errors:,}")
             with _saying_what_next(table, output):
                 output.redo_errors(lambda rows: answer(rows, errors))
         elif errors:
             log.warning("Rows that failed: %s. --retry-errors scores them again.", f"{errors:,}")
+        if guard and done == table.size:  # No new row would show that the guard is another.
+            with _saying_what_next(table, None):
+                list(answer(islice(table.rows(), _ROWS_TO_SHOW_GUARD), _ROWS_TO_SHOW_GUARD))
         if observe:
             for outcome, row in zip(output.earlier_outcomes(), table.rows(), strict=False):
                 observe(row, outcome)

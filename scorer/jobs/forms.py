@@ -28,9 +28,11 @@ def output_forms(path: Path, table: Table, task: Task | None, with_replies: bool
     added = ["expected_value"] * bool(scale_of(labels or ()))
     if task and task.top_candidates:
         added = ["omitted_mass"]
-    added += ["abstained"] * bool(task and task.abstain)
+    earlier = added + ["abstained"] * bool(task and task.abstain)
+    if task:
+        added += ["abstained"] * (task.abstains_below() is not None) + ["spans"] * task.is_guard()
     return [
         Csv(table.columns, labels, [*extras, *reply])
         for reply in ([["reply"], []] if with_replies else [[]])
-        for extras in (added, [])  # The first release had neither column.
+        for extras in (added, earlier, [])  # Each release had fewer of these columns.
     ]

@@ -1,18 +1,26 @@
 """A job's output as JSON Lines. Every form is a stored format: later releases must resume it.
 
-A record is the bytes of one row. `mark` reads its number and error, and raises ValueError unless
-it is whole. `is_torn` says whether a crash could have left the file's last record as it is.
+A record is the bytes of one row. `mark` raises ValueError unless it is whole. `is_torn` says
+whether a crash could have left the file's last record as it is, and `agrees` whether a record that
+is no error holds the same answer as a new one.
 """
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from scorer.api import Score, score_in
+from scorer.api import Notice, Score, score_in
 from scorer.errors import ScorerError
+from scorer.jobs.agreement import is_same_answer
 from scorer.jobs.backend import Outcome
 from scorer.tables.table import ID, Row
+
+
+class Mark(NamedTuple):
+    row: int
+    error: str | None
+    warnings: list[Notice]
 
 
 class JsonLines:
@@ -32,14 +40,18 @@ class JsonLines:
                 yield start, line
             start += len(line)
 
-    def mark(self, record: bytes) -> tuple[int, str | None]:
+    def mark(self, record: bytes) -> Mark:
         mark = msgspec.json.decode(record, type=_Mark)
-        return mark.row, mark.error.message if mark.error else None
+        return Mark(mark.row, mark.error.message if mark.error else None, mark.warnings)
 
     def outcome(self, record: bytes) -> Outcome:
-        if (error := self.mark(record)[1]) is not None:
+        if (error := self.mark(record).error) is not None:
             return ScorerError(error)
         return score_in(msgspec.json.decode(record))
+
+    def agrees(self, record: bytes, new: Any) -> bool:
+        old = self.outcome(record)
+        return isinstance(old, Score) and is_same_answer(old, new)
 
     def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:
         return not record.endswith(b"\n")
@@ -55,3 +67,4 @@ class Failure(msgspec.Struct):
 class _Mark(msgspec.Struct):
     row: int
     error: Failure | None = None
+    warnings: list[Notice] = []

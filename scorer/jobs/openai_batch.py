@@ -1,13 +1,15 @@
 """OpenAI's Batch format: each line is a whole request, and each output line is its response."""
 
 import logging
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from scorer.api import Notice, score_in
 from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.jobs.agreement import is_same_answer
 from scorer.jobs.backend import Send
-from scorer.jobs.lines import Failure, JsonLines
+from scorer.jobs.lines import Failure, JsonLines, Mark
 from scorer.tables.table import Row, Table
 from scorer.transport import Call
 
@@ -44,6 +46,9 @@ def warn_of_repeated_ids(table: Table) -> None:
 class BatchRequests:
     most_rows = 16  # Each is a request of its own.
 
+    def __init__(self, fallback_separator: Literal["", " "] | None = None) -> None:
+        self._fallback_separator = fallback_separator
+
     def item(self, row: Row) -> dict[str, Any]:
         line = row.cells
         if line.get("custom_id") is None:
@@ -56,6 +61,8 @@ class BatchRequests:
             raise _bad("body", "must be the request, as a JSON object.")
         if line["body"].get("stream"):
             raise _bad("body.stream", "has no meaning in a batch. Leave it out.")
+        if line["url"] == "/v1/score" and self._fallback_separator is not None:
+            return line | {"body": {"fallback_separator": self._fallback_separator} | line["body"]}
         return line
 
     async def answers(self, send: Send, items: list[dict[str, Any]]) -> list[Body | ScorerError]:
@@ -82,11 +89,31 @@ class BatchLines(JsonLines):
         }
         return msgspec.json.encode(fields) + b"\n"
 
-    def mark(self, record: bytes) -> tuple[int, str | None]:
+    def mark(self, record: bytes) -> Mark:
         mark = msgspec.json.decode(record, type=_BatchMark)
-        return int(mark.id.removeprefix(_LINE_ID)), mark.error.message if mark.error else None
+        return Mark(
+            int(mark.id.removeprefix(_LINE_ID)),
+            mark.error.message if mark.error else None,
+            mark.response.body.warnings if mark.response else [],
+        )
+
+    def agrees(self, record: bytes, new: Body) -> bool:
+        """Generated text differs by chance, so it stays if its prompt had as many tokens."""
+        old = msgspec.json.decode(record)["response"]["body"]
+        if new.get("object") == "score":
+            return is_same_answer(score_in(old), score_in(new))
+        return bool(old["usage"]["prompt_tokens"] == new["usage"]["prompt_tokens"])
+
+
+class _Warnings(msgspec.Struct):
+    warnings: list[Notice] = []
+
+
+class _Response(msgspec.Struct):
+    body: _Warnings
 
 
 class _BatchMark(msgspec.Struct):
     id: str
+    response: _Response | None = None
     error: Failure | None = None

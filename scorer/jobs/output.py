@@ -7,19 +7,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import convert
 from msgspec.structs import replace
 
-from scorer.api import ServedModel
+from scorer.api import Notice, Score, ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.forms import Form, output_forms
 from scorer.jobs.output_file import OutputFile, open_output_file
-from scorer.jobs.state import read_state, state_of, write_state
+from scorer.jobs.state import STATE_VERSION, State, read_state, state_of, write_state
 from scorer.jobs.tally import Tally
 from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+Answer = Callable[[Iterable[Row]], Generator[tuple[Row, Any], None, None]]
+_OLD_COPY = ".before-upgrade"
 
 
 class _Line(NamedTuple):
@@ -27,6 +31,7 @@ class _Line(NamedTuple):
     start: int
     record: bytes
     error: str | None
+    warnings: list[Notice]
 
     @property
     def end(self) -> int:
@@ -44,9 +49,10 @@ class Output:
         self._file, self._path, self._table = file, file.path, table
         self._forms, self._form = forms, forms[0]
         self.task = task
-        self._state = state_of(table, task)
+        self.state = state_of(table, task)
         self._last: _Line | None = None
         self._torn_row: int | None = None
+        self._misread_from: int | None = None  # The first row that was then read otherwise.
 
     def take_over(self) -> None:
         """Accepts what is already in the file as this job's, or refuses."""
@@ -54,67 +60,157 @@ class Output:
             return
         if (found := read_state(self._path)) is None:
             raise self._refusal("already exists, with no record of a job that could resume")
-        if self.task and self.task.probe and found.task_sha256 != self._state.task_sha256:
-            # A job that began before guards had probes goes on with its question.
-            self.task = self.task.without_probe()
-            self._state = state_of(self._table, self.task)
-        if found.task_sha256 != self._state.task_sha256:
+        if self.task and self.task.probe and found.task_sha256 != self.state.task_sha256:
+            self._keep_to_question(self.task)
+        if found.version == 1:
+            found = self._from_version_1(found)
+        self._check_same_job(found)
+        if found.rows is None or (found.rows != self._table.total and not self._misread_from):
+            self._table.skip_valueless_rows()
+        if self._misread_from != 1:
+            with self._path.open("rb") as file:
+                head = file.read(max(len(form.header) for form in self._forms))
+            self._form = next((f for f in self._forms if head.startswith(f.header)), self._form)
+            self._count()
+        if self._last:
+            self.state = found
+        if self.task and self.task.probe and self.tally.warnings["unfitted_guard"]:
+            self._keep_to_question(self.task)
+
+    def _keep_to_question(self, guard: Task) -> None:
+        """For a job that began with no probe to answer it."""
+        self.task = guard.without_probe()
+        self.state = replace(self.state, task_sha256=self.task.digest())
+
+    def _from_version_1(self, found: State) -> State:
+        """Such a job joined with no space where the text left that open, and knew no threshold."""
+        table, now = self._table, self.state
+        if table.is_release_default:
+            found = replace(
+                found, sheet=found.sheet or now.sheet, encoding=found.encoding or now.encoding
+            )
+        if row := table.first_revised_row:
+            self._misread_from = 1 if table.is_sample else row  # Other rows, another sample.
+        return replace(found, threshold=now.threshold, fallback_separator="")
+
+    def _check_same_job(self, found: State) -> None:
+        now = self.state
+        if found.task_sha256 != now.task_sha256:
             raise self._refusal("was written with another task")
-        sample = self._state.sample
-        if replace(found, model="", precision=None, rows=None, sample=sample) != self._state:
+        if found.threshold != now.threshold:
+            had = "no threshold" if found.threshold is None else f"threshold = {found.threshold}"
+            raise self._refusal(f"was written with {had} in the task", "Put that back")
+        if any(getattr(found, n) != getattr(now, n) for n in ("input_sha256", "sheet", "encoding")):
             raise self._refusal("was written from another input")
-        if (old := found.sample) != sample:
+        if (old := found.sample) != now.sample:
             how = f"--limit {old.limit} --seed {old.seed}" if old else "no --limit"
             raise self._refusal(f"was written with {how}", "Do the same")
-        if found.rows != self._table.total:
-            self._table.skip_valueless_rows()
-        with self._path.open("rb") as file:
-            head = file.read(max(len(form.header) for form in self._forms))
-        self._form = next((f for f in self._forms if head.startswith(f.header)), self._form)
-        self._state = found
-        self._count()
 
-    def finished_by(self) -> str | None:
-        """The model's name, if every row has its line."""
-        return self._state.model if self.tally.rows == self._table.size else None
+    def is_finished(self) -> bool:
+        return self.tally.rows == self._table.size and self.state.unchecked_from is None
 
     def begin(self, model: ServedModel) -> None:
         """The first step that changes the file."""
-        began = ServedModel(self._state.model, self._state.precision)
+        began = self.state.served
         if self._last and model.differs_from(began):
             what = "in another precision" if model.name == began.name else "by another model"
+            what = "by other weights" if model.has_other_weights(began) else what
             raise self._refusal(f"was written {what}: {began}, not {model}", "Serve the first")
-        if self._last and bool(model.precision) != bool(began.precision):
-            log.warning("Cannot tell whether the precision is the one that the job began with.")
+        if self._misread_from:
+            log.warning(
+                "The input is now read otherwise from row %d on, so those rows are scored again. "
+                "%s has the output as it was.",
+                self._misread_from,
+                self._file.keep_copy(_OLD_COPY),
+            )
         if self._torn_row:
             log.warning("Row %d was cut short, so it is scored again.", self._torn_row)
         if self.resumable:  # Old rows must be gone before the state is new.
             self._file.cut(self._last.end if self._last else 0)
-        if self._last:
-            self._file.append(self._form.missing_end(self._last.record))
+        self._misread_from = None
+        if not self._last:
+            self._record(model)
+            self._file.append(self._form.header)
             return
-        if self.resumable:
-            state = replace(self._state, model=model.name, precision=model.precision)
-            with self._file.writing():
-                write_state(self._path, replace(state, rows=self._table.total))
-        self._file.append(self._form.header)
+        self._file.append(self._form.missing_end(self._last.record))
+        if began.fingerprint is None and model.fingerprint is not None:
+            self._record(model, unchecked_from=1)  # Nothing says how those rows were scored.
+        else:
+            known = zip(began, model, strict=True)
+            self._record(ServedModel._make(now if was is None else was for was, now in known))
 
-    def redo_errors(
-        self, answer: Callable[[Iterable[Row]], Generator[tuple[Row, Any], None, None]]
-    ) -> None:
+    def _record(self, model: ServedModel, **fields: Any) -> None:
+        self._update(
+            version=STATE_VERSION,
+            model=model.name,
+            precision=model.precision,
+            fingerprint=model.fingerprint,
+            rows=self._table.total,
+            **fields,
+        )
+
+    def record_guard(self, digest: str) -> None:
+        self._update(guard=digest)
+
+    def _update(self, **fields: Any) -> None:
+        self.state = replace(self.state, **fields)
+        if self.resumable:
+            with self._file.writing():
+                write_state(self._path, self.state)
+
+    def recheck(self, answer: Answer) -> None:
+        """Scores the unchecked rows again, and replaces the lines of those whose answer differs."""
+        start = self.state.unchecked_from or 0
+        reached, changed, stop = start, 0, None
+
+        def is_unchecked(line: _Line) -> bool:
+            return line.row >= start and line.error is None
+
+        with self._file.splicing() as splice, self._again(is_unchecked, answer) as answered:
+            try:
+                for line, row, outcome in answered:
+                    if not self._agrees(line, outcome):
+                        self._file.keep_copy(_OLD_COPY)
+                        splice(line.start, line.end, self._form.line(row, outcome))
+                        changed += 1
+                    reached = row.number + 1
+            except (ScorerError, KeyboardInterrupt) as error:
+                stop = error  # The state may move on only once the new lines are in place.
+        self._update(unchecked_from=reached if stop else None)
+        if changed:
+            said = f"Rows whose answer changed: {changed:,}."
+            log.warning("%s %s%s has the output as it was.", said, self._path, _OLD_COPY)
+        if stop:
+            raise stop
+        self._count()
+
+    def _agrees(self, line: _Line, outcome: Any) -> bool:
+        try:
+            return not isinstance(outcome, ScorerError) and self._form.agrees(line.record, outcome)
+        except (ValueError, LookupError, TypeError):  # An edit has left no answer to compare.
+            return False
+
+    def redo_errors(self, answer: Answer) -> None:
         """Replaces the lines of the rows that failed. Every other byte stays."""
-        ahead, behind = self._lines(), self._lines()
-        pairs = zip(ahead, self._table.rows(), strict=False)
-        failed = (line for line in behind if line.error is not None)
         with (
             self._file.splicing() as splice,
-            closing(ahead),  # Windows cannot replace a file that is still being read.
-            closing(behind),
-            closing(answer(row for line, row in pairs if line.error is not None)) as answered,
+            self._again(lambda line: line.error is not None, answer) as answered,
         ):
-            for (row, outcome), line in zip(answered, failed, strict=False):
+            for line, row, outcome in answered:
                 splice(line.start, line.end, self._form.line(row, outcome))
         self._count()
+
+    @contextmanager
+    def _again(
+        self, is_wanted: Callable[[_Line], bool], answer: Answer
+    ) -> Iterator[Iterator[tuple[_Line, Row, Any]]]:
+        """Gives each wanted line with its row and a new answer."""
+        # They are closed, since Windows cannot replace a file that is still being read.
+        with closing(self._lines()) as ahead, closing(self._lines()) as behind:
+            pairs = zip(ahead, self._table.rows(), strict=False)
+            with closing(answer(row for line, row in pairs if is_wanted(line))) as answered:
+                lines = filter(is_wanted, behind)
+                yield ((line, *pair) for pair, line in zip(answered, lines, strict=False))
 
     def earlier_outcomes(self) -> Iterator[Outcome]:
         for line in self._lines() if self.tally.rows else ():
@@ -125,12 +221,17 @@ class Output:
 
     def write(self, row: Row, outcome: Any) -> None:
         self._file.append(self._form.line(row, outcome))
-        self.tally.add(row.number, outcome.message if isinstance(outcome, ScorerError) else None)
+        if isinstance(outcome, ScorerError):
+            self.tally.add(row.number, outcome.message)
+        elif isinstance(outcome, Score):
+            self.tally.add(row.number, None, outcome.warnings)
+        else:  # The body of a response in a Batch file.
+            self.tally.add(row.number, None, convert(outcome.get("warnings", []), list[Notice]))
 
     def _count(self) -> None:
         self.tally = Tally()
         for line in self._lines():
-            self.tally.add(line.row, line.error)
+            self.tally.add(line.row, line.error, line.warnings)
             self._last = line
 
     def _lines(self) -> Generator[_Line, None, None]:
@@ -141,8 +242,10 @@ class Output:
                 raise self._refusal("was edited, or written by another command, in its header")
             for index, (start, record) in enumerate(self._form.records(file)):
                 number = next(numbers, self._table.total + 1)
+                if number == self._misread_from:
+                    return
                 try:
-                    row, error = self._form.mark(record)
+                    row, error, warnings = self._form.mark(record)
                 except ValueError:
                     due = islice(self._table.rows(), index, None)
                     if not file.read(1) and self._form.is_torn(record, due):
@@ -151,7 +254,7 @@ class Output:
                     raise self._edited(number) from None
                 if row != number:
                     raise self._edited(number)
-                yield _Line(number, start, record, error)
+                yield _Line(number, start, record, error, warnings)
 
     def _edited(self, row: int) -> ScorerError:
         return self._refusal(

@@ -42,6 +42,16 @@ class OutputFile:
             self._file.truncate(size)
         self.sync()
 
+    def keep_copy(self, suffix: str) -> Path:
+        """Beside the file. A copy that is there already is the earlier one, and stays."""
+        copy = self.path.with_name(self.path.name + suffix)
+        if not copy.exists():
+            draft = self.path.with_name(f".{copy.name}.draft")
+            with self.writing():
+                shutil.copy(self.path, draft)
+                draft.replace(copy)
+        return copy
+
     def sync(self) -> None:
         if self.is_plain:
             with self.writing():

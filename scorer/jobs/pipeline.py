@@ -115,8 +115,8 @@ class _Pipeline(Generic[T]):
         ]
 
     async def _check_model(self, send: Send, answers: Iterable[object]) -> None:
-        """A service may restart between two tries of a batch, and no reply names its precision."""
-        began = ServedModel(self._backend.model, self._backend.precision)
+        """A service may restart between two tries of a batch, and no reply names its weights."""
+        began = self._backend.served
         seen = [ServedModel(answer.model) for answer in answers if isinstance(answer, Score)]
         for now in seen + await send([SERVED_MODEL]):
             if isinstance(now, ServedModel) and now.differs_from(began):

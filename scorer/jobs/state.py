@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
+from scorer.api import ServedModel
 from scorer.errors import ScorerError
 from scorer.tables.table import Table
 from scorer.tasks.task import Task
 
-STATE_VERSION = 1
-_NOT_SCORED = ("version", "label", "labels_are", "threshold")  # These change no output line.
+STATE_VERSION = 2
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -30,25 +31,39 @@ class State(msgspec.Struct, frozen=True):
     precision: str | None = None  # None if the service did not say, or scorer did not yet ask.
     rows: int | None = None  # The input's. None if scorer did not yet count `Valueless` rows.
     sample: Sample | None = None
+    # Version 2 added the rest.
+    fingerprint: str | None = None
+    threshold: float | None = None
+    guard: str | None = None  # As in a score, once a guard has given one.
+    fallback_separator: Literal["", " "] | None = None
+    unchecked_from: int | None = None  # The rows from this one on may have other answers by now.
+
+    @property
+    def served(self) -> ServedModel:
+        return ServedModel(self.model, self.precision, self.fingerprint)
 
 
 def state_of(table: Table, task: Task | None) -> State:
     """The rest is filled in once the model has loaded."""
-    task_digest = None
-    if task:
-        # Sorted pairs, not sorted keys all the way down: the order of the labels matters.
-        fields = sorted((k, v) for k, v in task.as_data().items() if k not in _NOT_SCORED)
-        task_digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()
     file, input_digest = table.file, table.watch.digest()
     if file.delimiter or file.format:  # The same bytes may then be other rows.
-        reading = json.dumps([input_digest, file.delimiter, file.format])
-        input_digest = hashlib.sha256(reading.encode()).hexdigest()
+        input_digest = _digest(input_digest, file.delimiter, file.format)
     if file.columns:
-        input_digest = hashlib.sha256(json.dumps([input_digest, file.columns]).encode()).hexdigest()
-    sample = Sample(table.size, file.seed) if table.is_sample else None
+        input_digest = _digest(input_digest, file.columns)
     return State(
-        STATE_VERSION, input_digest, file.sheet, file.encoding, task_digest, "", sample=sample
+        STATE_VERSION,
+        input_digest,
+        file.sheet,
+        file.encoding,
+        task.digest() if task else None,
+        model="",
+        sample=Sample(table.size, file.seed) if table.is_sample else None,
+        threshold=task.threshold if task else None,
     )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def state_path(output: Path) -> Path:
@@ -66,8 +81,13 @@ def read_state(output: Path) -> State | None:
 
 
 def write_state(output: Path, state: State) -> None:
-    """Called while the output is empty, so a torn state loses nothing."""
-    with state_path(output).open("wb") as file:
-        file.write(msgspec.json.format(msgspec.json.encode(state)) + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
+    """Whole or not at all, since an output without its state cannot resume."""
+    draft = output.with_name(f".{output.name}.job.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(state)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(state_path(output))
+    finally:
+        draft.unlink(missing_ok=True)

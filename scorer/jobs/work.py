@@ -2,18 +2,32 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
+
+import msgspec
 
 from scorer.client import batch_call
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
 from scorer.tables.table import Row
+from scorer.tasks.outline import Outline, ServedTask
 from scorer.tasks.remembered import NOT_REMEMBERED, digest_if_large
 from scorer.tasks.task import Task
+from scorer.transport import Call
 
 T = TypeVar("T")
 Item = dict[str, Any]
+
+# Every row would get these, so they stop a job.
+_TASKS_FAULTS = ("unfitted_guard", "fitted_on_another_model")
+
+
+def _outlines(data: Any) -> dict[str, Outline]:
+    return {outline.name: outline for outline in msgspec.convert(data["data"], list[Outline])}
+
+
+SERVED_TASKS = Call("/v1/tasks", None, _outlines)
 
 
 class Work(Protocol[T]):
@@ -44,13 +58,18 @@ class Scoring:
 
     most_rows = 64  # What the service scores at once from one batch.
 
-    def __init__(self, task: Task | None) -> None:
-        self._task = task
+    def __init__(
+        self, task: Task | None, fallback_separator: Literal["", " "] | None = None
+    ) -> None:
+        self._task, self._fallback_separator = task, fallback_separator
         self._columns = task.columns() if task else []
-        self._task_data = task.as_data() if task else None
-        if self._task_data:
-            self._task_data.pop("labels_are", None)  # An older service would refuse it.
-        self._digest = digest_if_large(self._task_data) if self._task_data else None
+        self._task_data: str | dict[str, Any] | None = None
+        self._digest = None
+        if isinstance(task, ServedTask):
+            self._task_data = task.outline.name
+        elif task:
+            self._task_data = task.as_data()
+            self._digest = digest_if_large(self._task_data)
         self._is_sent, self._sending = False, asyncio.Lock()
 
     def item(self, row: Row) -> Item:
@@ -59,13 +78,19 @@ class Scoring:
         return score_request(row)
 
     async def answers(self, send: Send, items: list[Item]) -> list[Outcome]:
-        return await in_halves(lambda part: self._batch(send, part), items)
+        outcomes: list[Outcome] = await in_halves(lambda part: self._batch(send, part), items)
+        for outcome in outcomes if self._task else ():
+            if isinstance(outcome, ScorerError) and outcome.code in _TASKS_FAULTS:
+                raise outcome
+        if isinstance(self._task, ServedTask):
+            await _check_still_served(send, self._task.outline)
+        return outcomes
 
     async def _batch(self, send: Send, items: list[Item]) -> list[Outcome] | ScorerError:
         """A large task goes whole with the first batch, and again only if the service forgot it."""
 
         async def ask(task: str | dict[str, Any] | None) -> list[Outcome] | ScorerError:
-            call = batch_call(items, {"task": task})
+            call = batch_call(items, {"task": task, "fallback_separator": self._fallback_separator})
             result: list[Outcome] | ScorerError = (await send([call]))[0]
             return result
 
@@ -81,10 +106,18 @@ class Scoring:
         errors = (
             [e for e in result if isinstance(e, ScorerError)] if isinstance(result, list) else []
         )
-        # An older service takes the digest for a name.
-        if any(error.code in (NOT_REMEMBERED, "task_not_found") for error in errors):
+        if any(error.code == NOT_REMEMBERED for error in errors):
             return await ask(self._task_data)
         return result
+
+
+async def _check_still_served(send: Send, outline: Outline) -> None:
+    """A service may restart between two batches, with another task under the name."""
+    (served,) = await send([SERVED_TASKS])
+    if isinstance(served, ScorerError):
+        raise served
+    if served.get(outline.name) != outline:
+        raise ScorerError(f"The service changed its task {outline.name}. Serve the first again.")
 
 
 async def in_halves(

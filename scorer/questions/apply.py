@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from scorer.api import BareScore, Score, ScoreRequest
+from scorer.api import BareScore, Notice, Score, ScoreRequest
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
 from scorer.model import Model
@@ -20,7 +20,7 @@ from scorer.scoring.scorer import Scorer
 from scorer.tasks.fit import fitted_probabilities, log_probabilities, skips_labels
 from scorer.tasks.hidden import HiddenFit, Singles
 from scorer.tasks.placeholders import as_text, value_of
-from scorer.tasks.task import Fit, Task
+from scorer.tasks.task import AMONG_EXAMPLES, Fit, Task
 
 _HARMLESS = frozenset(
     {
@@ -34,10 +34,13 @@ _HARMLESS = frozenset(
         "logprob_token_ids",
     }
 )
+_AMONG_EXAMPLES = Notice(
+    AMONG_EXAMPLES, "The task shows this input with its answer, so the score tests nothing."
+)
 
 
 def check_request(model: Model, task: Task, sent: Collection[str]) -> None:
-    task.check_fitted_on(model.name)
+    task.check_fitted_on(model.served)
     model.check_name(task.model)
     fields = task.score_fields()
     taken = {*fields, "prompt", "messages", *(["candidates"] if task.candidates_from else [])}
@@ -70,11 +73,23 @@ async def apply_task(
         score = await _from_states(scorer, task, task.fit, task.fit.hidden, base, values)
     else:
         score = await _fitted(scorer, task, base, values)
-    if task.abstain:
-        unsure = score.probabilities[score.choice] < task.abstain.below
-        score = replace(score, abstained=unsure or bool(score.abstained))
-    notice = task.precision_notice(scorer.model.engine.info.precision)
-    return replace(score, warnings=[*score.warnings, notice]) if notice else score
+    if len(task.examples) > 0 and await off_loop(lambda: task.is_example(values)):
+        score = replace(score, warnings=[*score.warnings, _AMONG_EXAMPLES])
+    return _decided(task, score)
+
+
+def _decided(task: Task, score: Score) -> Score:
+    """Applies the task's `threshold` and `abstain.below`."""
+    shares = score.probabilities
+    if task.threshold is not None and (flagged := task.flagged_label()) is not None:
+        others = [label for label in shares if label != flagged]
+        if shares[flagged] >= task.threshold or not others:
+            score = replace(score, choice=flagged)
+        else:
+            score = replace(score, choice=max(others, key=shares.__getitem__))
+    if (below := task.abstains_below()) is not None:
+        score = replace(score, abstained=shares[score.choice] < below or bool(score.abstained))
+    return score
 
 
 async def _from_states(

@@ -8,7 +8,7 @@ from scorer.admission.cost import TOKEN_BYTES
 from scorer.admission.estimate import Estimate, Pieces
 from scorer.api import Message, ScoreRequest
 from scorer.questions.windows import window_starts
-from scorer.scoring.separator import separators
+from scorer.scoring.separator import continued_text, separators
 from scorer.tasks.expand import Candidates, row_candidates
 from scorer.tasks.fit import skips_labels
 from scorer.tasks.placeholders import as_text, escaped, split, value_of
@@ -32,7 +32,7 @@ def count_score(estimate: Estimate, request: ScoreRequest) -> None:
     """A request without a task."""
     estimate.add_read([(" ".join(_prompt_texts(request.prompt, request.messages)), 1)])
     estimate.add(tokens=len(request.messages or ()) * _MESSAGE_TOKENS)
-    ending = _continued_text(request.prompt, request.messages)
+    ending = continued_text(request.prompt, request.messages)
     _Candidates(request.candidates, templated=False).count(estimate, request, {}, ending)
 
 
@@ -52,7 +52,7 @@ class TaskCounter:
             described = question.descriptions
             texts = [question.state, question.instructions, *described, *described.values()]
         self._prompt = _Texts(texts, templated=True)
-        self._ending = split(_continued_text(task.prompt, task.messages))
+        self._ending = split(continued_text(task.prompt, task.messages))
         self._candidates = _Candidates(task.candidates, templated=True)
         self._shots = self._prompt.repeated([shot.input for shot in task.examples])
         if task.examples:
@@ -194,12 +194,6 @@ class _Candidates:
 
 def _value(values: Mapping[str, Any], column: str) -> str:
     return as_text(value_of(values, column), column)
-
-
-def _continued_text(prompt: str | None, messages: list[Message] | None) -> str:
-    """What the candidates go on from. It is empty at the start of a turn."""
-    begun = [message for message in (messages or [])[-1:] if message.role == "assistant"]
-    return _prompt_texts(prompt, begun)[-1]
 
 
 def _prompt_texts(prompt: str | None, messages: list[Message] | None) -> list[str]:

@@ -107,8 +107,6 @@ class Dispatcher:
         if task:
             sent = [name for name, value in fields.items() if value is not None]
             score = await self._applier.score(task, request, sent)
-            if request.task != "guard" and (notice := task.threshold_notice()):
-                score.warnings = [*score.warnings, notice]
         elif request.input is not None:
             raise InvalidRequest("`input` has no meaning without `task`.", param="input")
         else:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from scorer.api import ScoreRequest
+from scorer.api import Message, ScoreRequest
 
 _UNSPACED_SCRIPT = re.compile(
     "["
@@ -26,6 +26,14 @@ def separators(request: ScoreRequest, ending: str, spellings: Collection[str]) -
     if (settled := automatic_separator(ending, spellings)) is not None:
         return [settled]
     return ["", " "] if request.fallback_separator is None else [request.fallback_separator]
+
+
+def continued_text(prompt: str | None, messages: list[Message] | None) -> str:
+    """What the candidates go on from. It is empty at the start of a turn."""
+    if not messages or messages[-1].role != "assistant":
+        return prompt or ""
+    content = messages[-1].content or ""
+    return content if isinstance(content, str) else content[-1].text or ""
 
 
 def automatic_separator(ending: str, spellings: Collection[str]) -> str | None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from scorer.api import Message
 from scorer.errors import InvalidRequest
+from scorer.scoring.separator import automatic_separator, continued_text
 from scorer.tasks.placeholders import as_text, fill, value_of
 from scorer.tasks.task import Task
 
@@ -34,6 +35,15 @@ def row_candidates(task: Task, values: Mapping[str, Any]) -> Candidates | None:
     if len(filled) < len(task.candidates):
         raise InvalidRequest("Two of the task's labels are the same for this input.", param="input")
     return filled
+
+
+def row_separator(task: Task, values: Mapping[str, Any]) -> str | None:
+    """The automatic separator for this row, or None if its text does not settle one."""
+    given = row_candidates(task, values) or []
+    groups = given.values() if isinstance(given, dict) else [given]
+    spellings = [s for group in groups for s in ([group] if isinstance(group, str) else group) if s]
+    ending = fill(continued_text(task.prompt, task.messages), values)
+    return automatic_separator(ending, spellings)
 
 
 def _list_in(value: Any, column: str) -> list[Any]:

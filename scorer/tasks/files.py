@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from scorer.charset import detect_encoding
 from scorer.errors import ScorerError
 from scorer.tasks.parsing import parse_task
-from scorer.tasks.task import FORMAT_VERSION, Task
+from scorer.tasks.task import Task
 
 BUILT_IN = ("guard",)
 _VERSION_1_FIELDS = frozenset(
@@ -20,6 +20,7 @@ _VERSION_1_FIELDS = frozenset(
     "fit".split()
 )
 _VERSION_1_FIT_FIELDS = frozenset("model temperature bias token_ids weights".split())
+_VERSION_3_FIT_FIELDS = frozenset(("fingerprint", "fallback_separator"))
 
 
 def load_task(source: str) -> Task:
@@ -50,8 +51,11 @@ def _text(content: bytes) -> str:
 def least_version(task: Task) -> int:
     """The earliest format that holds the task, so that older releases open all that they can."""
     data = task.as_data()
+    fits = [data.get("fit", {}), data.get("probe", {}).get("fit", {})]
+    if any(_VERSION_3_FIT_FIELDS.intersection(fit) for fit in fits):
+        return 3
     is_old = set(data) <= _VERSION_1_FIELDS and set(data.get("fit", ())) <= _VERSION_1_FIT_FIELDS
-    return 1 if is_old else FORMAT_VERSION
+    return 1 if is_old else 2
 
 
 def save_task(task: Task, path: Path) -> None:

@@ -1,20 +1,31 @@
 """What a task file holds."""
 
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from scorer.api import Message, Notice, ScoreRequest, TokenId
+from scorer.api import Message, Score, ScoreRequest, ServedModel, TokenId
 from scorer.errors import InvalidRequest, quoted
 from scorer.tasks.gold_forms import LabelsAre
-from scorer.tasks.guard_probe import Probe, ProbeFit
+from scorer.tasks.guard_probe import Probe
 from scorer.tasks.hidden import HiddenFit
-from scorer.tasks.placeholders import split
+from scorer.tasks.placeholders import as_text, split, value_of
+from scorer.tasks.precision import carries_over
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_OPTIONS = 255
 BENIGN, INJECTION = "benign", "injection"  # The guard's labels.
+AMONG_EXAMPLES = "among_examples"  # The code of a warning.
+_NOT_IN_DIGEST = ("version", "label", "labels_are", "threshold")  # They change no probability.
+
+
+def has_warning(score: Score, code: str) -> bool:
+    return any(notice.code == code for notice in score.warnings)
 
 
 class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -49,7 +60,33 @@ class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
     # The join for a prompt that does not settle it. A fit must not meet another than it learned.
     fallback_separator: Literal["", " "] = ""
     precision: str | None = None
+    fingerprint: str | None = None  # Of the weights.
     hidden: HiddenFit | None = None
+
+    def check_suits(self, model: ServedModel) -> None:
+        fitted = ServedModel(self.model, self.precision, self.fingerprint)
+        if fitted.name != model.name:
+            had, has = quoted(fitted.name, 200), quoted(model.name, 200)
+            problem = f"on {had}, and this service has {has}. Serve that model"
+        elif fitted.has_other_weights(model):
+            problem = (
+                f"on other weights of {quoted(model.name, 200)}: their fingerprint was "
+                f"{quoted(self.fingerprint or '')}, and is now {quoted(model.fingerprint or '')}. "
+                "Serve the earlier checkpoint or --revision"
+            )
+        elif not carries_over(self.precision, model.precision):
+            problem = (
+                f"in {quoted(self.precision or '')}, and this service runs in "
+                f"{quoted(model.precision or '')}, which could change its answers. Serve the "
+                "model as it was"
+            )
+        else:
+            return
+        raise InvalidRequest(
+            f"The task was fitted {problem}, or run `scorer calibrate` on this one.",
+            param="task",
+            code="fitted_on_another_model",
+        )
 
 
 class Shot(Struct, forbid_unknown_fields=True):
@@ -67,7 +104,7 @@ class Abstain(Struct, forbid_unknown_fields=True, omit_defaults=True):
     beyond: Annotated[float, Meta(ge=0, le=1e100)] | None = None
 
 
-class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, dict=True):
     version: Annotated[int, Meta(ge=1)] | None = None
     # Score fields. None leaves one to the request.
     prompt: str | None = None
@@ -135,41 +172,54 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
             return None
         return list(dict.fromkeys(literals[0] for literals, _ in parts))
 
-    def check_fitted_on(self, model: str) -> None:
-        if (fit := self._any_fit()) and fit.model != model:
-            raise InvalidRequest(
-                f"The task was fitted on {quoted(fit.model, 200)}, and this service has "
-                f"{quoted(model, 200)}. Serve that model, or run "
-                f"`scorer {'fit-guard' if self.probe else 'calibrate'}` on this one.",
-                param="task",
-                code="fitted_on_another_model",
-            )
+    def scored_length(self, label: str) -> int:
+        """The characters that are scored for a label, without leading whitespace."""
+        if self.question:
+            return 1
+        group = self.candidates.get(label, label) if isinstance(self.candidates, dict) else label
+        return len("".join([group] if isinstance(group, str) else group[:1]).lstrip()) or 1
+
+    def digest(self) -> str:
+        # Sorted pairs, not sorted keys all the way down: the order of the labels matters.
+        fields = sorted((k, v) for k, v in self.as_data().items() if k not in _NOT_IN_DIGEST)
+        return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+    def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
+        """The same for inputs that differ only in case or spacing. Raises for one with no text."""
+        texts = (as_text(value_of(values, column), column) for column in self._text_columns)
+        return tuple(" ".join(text.casefold().split()) for text in texts)
+
+    def is_example(self, values: Mapping[str, Any]) -> bool:
+        """Whether the task shows this input with its answer, so that it tests nothing."""
+        try:
+            return bool(self.examples) and self.input_key(values) in self._example_keys
+        except InvalidRequest:
+            return False
+
+    @cached_property
+    def _text_columns(self) -> list[str]:
+        return self.text_columns()
+
+    @cached_property
+    def _example_keys(self) -> set[tuple[str, ...]]:
+        return {self.input_key(shot.input) for shot in self.examples}
+
+    def is_fitted(self) -> bool:
+        return self.fit is not None
+
+    def is_guard(self) -> bool:
+        """The built-in guard, and any file that was copied or fitted from it."""
+        flags_injection = self.window and self.window.highest == INJECTION
+        return bool(self.probe or (flags_injection and self.columns() == ["text"]))
+
+    def check_fitted_on(self, model: ServedModel) -> None:
+        if self.fit:
+            self.fit.check_suits(model)
 
     def needs_every_label(self) -> str | None:
-        """The table that rules out `top_candidates`, since it reworks the labels' scores."""
-        tables = ("question", "window", "fit", "probe", "abstain")
-        return next((name for name in tables if getattr(self, name)), None)
-
-    def precision_notice(self, precision: str | None) -> Notice | None:
-        """Another precision moves a fit's inputs a little, where another model voids them."""
-        fitted = fit.precision if (fit := self._any_fit()) else None
-        if not fitted or precision in (None, "", fitted):
-            return None
-        return Notice(
-            "fitted_in_another_precision",
-            f"The task was fitted in {quoted(fitted)}, and this service runs in "
-            f"{quoted(precision or '')}. Check it with `scorer eval`, or fit it again.",
-        )
-
-    def threshold_notice(self) -> Notice | None:
-        """Nothing is said of a task that looks like a guard, wherever it is being used."""
-        if self.threshold is None or self.window or INJECTION in (self.fixed_labels() or ()):
-            return None
-        return Notice(
-            "threshold_unused",
-            "The task's `threshold` has no effect unless it is served as the guard. To decline "
-            "unsure answers, set `below` in an `[abstain]` table.",
-        )
+        """The field that rules out `top_candidates`, since it reworks the labels' scores."""
+        tables = ("question", "window", "fit", "probe", "abstain", "threshold")
+        return next((name for name in tables if getattr(self, name) is not None), None)
 
     def label_list_column(self) -> str | None:
         """Hugging Face data keeps each option's key, such as "A", in a list beside the texts."""
@@ -177,18 +227,23 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True)
         parent, dot, field = source.rpartition(".") if isinstance(source, str) else ("", "", "")
         return f"{parent}.label" if dot and field != "label" else None
 
-    def flagged_label(self, labels: list[str]) -> str:
-        """Which of its two `labels` the threshold is about."""
+    def flagged_label(self) -> str | None:
+        """The label that is chosen from the threshold up. None if the task singles none out."""
         if self.window:
             return self.window.highest
-        return INJECTION if INJECTION in labels else labels[1]
+        labels = self.fixed_labels() or []
+        return INJECTION if INJECTION in labels else labels[1] if len(labels) == 2 else None
+
+    def abstains_below(self) -> float | None:
+        """A threshold that is about no one label is about whichever is chosen."""
+        limits = [self.abstain.below] if self.abstain else []
+        if self.threshold is not None and self.flagged_label() is None:
+            limits.append(self.threshold)
+        return max(limits, default=None)
 
     def without_probe(self) -> "Task":
         """The question alone, as it was before guards had probes."""
         return msgspec.structs.replace(self, probe=None)
-
-    def _any_fit(self) -> Fit | ProbeFit | None:
-        return self.probe.fit if self.probe else self.fit
 
     def _candidate_texts(self) -> list[str]:
         groups = self.candidates.values() if isinstance(self.candidates, dict) else ()

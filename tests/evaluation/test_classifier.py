@@ -34,7 +34,7 @@ def test_the_whole_way(tree, tmp_path):
     summary = json.loads(run("calibrate", tickets, *flags, "-o", fitted))
     assert summary["rows"] == 75 and summary["abstention"]["lower_bound"] >= 0.9
     task = load_task(str(fitted))
-    assert (task.version, task.fit.model, task.fit.precision) == (2, tree.model, "float32")
+    assert (task.version, task.fit.model, task.fit.precision) == (3, tree.model, "float32")
 
     with other.open("a") as file:
         csv.writer(file).writerows([[], [task.examples[0].input["text"], task.examples[0].label]])

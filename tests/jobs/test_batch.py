@@ -192,7 +192,7 @@ def test_output_of_version_1_resumes(name, service, tmp_path):
     assert run(*job, "--output", folder / name).exit_code == 0
     assert numbers_in(folder / name) == [1, 2, 3] and len(service.scored) == 1
     state = folder / f"{name}.job"
-    state.write_text(state.read_text().replace('"version": 1', '"version": 999'))
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"version": 999}))
     assert "Upgrade" in run(*job, "--output", folder / name).stderr
 
 

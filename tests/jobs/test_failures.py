@@ -1,10 +1,8 @@
 """What a job does when the service, the input or the output is not as it was."""
 
 import json
-import os
 import subprocess
 import threading
-import tomllib
 
 import pytest
 
@@ -112,27 +110,6 @@ def test_a_job_keeps_to_its_precision(job, service, out):
     assert_resumes(job, out)  # On a service that does not say.
     run(*job, "--overwrite")
     assert json.loads(out.with_name(f"{out.name}.job").read_text())["precision"] == "float16"
-
-
-def test_a_fit_records_its_precision(service, tmp_path, caplog):
-    rows, fitted = write_reviews(tmp_path / "in.csv", 20), tmp_path / "fitted.toml"
-    service.precision = "float32"
-    run("calibrate", rows, "--task", SENTIMENT, "--url", service.url, "-o", fitted, "--method=bias")
-    assert tomllib.loads(fitted.read_text())["fit"]["precision"] == "float32"
-    for service.precision in ("float32", None, "bfloat16 gptq"):
-        assert 'fitted in "float32"' not in caplog.text
-        job = ["batch", rows, "--task", fitted, "--url", service.url, "-o", os.devnull]
-        assert run(*job).exit_code == 0
-    assert 'fitted in "float32", and this service runs in "bfloat16 gptq"' in caplog.text
-
-
-def test_a_score_warns_of_a_fit_from_another_precision(qwen3):
-    def warns(**fit):
-        task = {"prompt": "Ice is", "candidates": ["a", "b"], "fit": {"model": qwen3.model, **fit}}
-        codes = [warning["code"] for warning in qwen3.score(task=task)["warnings"]]
-        return "fitted_in_another_precision" in codes
-
-    assert [warns(), warns(precision="float32"), warns(precision="float16")] == [False, False, True]
 
 
 @pytest.mark.parametrize("rows", [[150], [300], [150, 300], [1]])

@@ -37,7 +37,7 @@ def test_a_limit_that_leaves_nothing_out_is_the_whole_job(job, service):
 
 
 def test_a_served_task_is_the_same_job_as_its_file(job, out, service):
-    service.tasks = {"mood": load_task(str(SENTIMENT)).as_data()}
+    service.tasks = {"mood": load_task(str(SENTIMENT))}
 
     def named(name):
         return run(*(name if part == SENTIMENT else part for part in job), "--limit=5")

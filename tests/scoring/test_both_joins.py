@@ -1,19 +1,16 @@
 """Where the text does not settle the separator, the join with more mass is used."""
 
 import math
-import random
-from functools import cache
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from scorer.engine.interface import Reading
+from tests.support.made_up import MadeUpModel
 from tests.support.openai_client import user
 from tests.support.reference import TOLERANCE
-from tests.support.scripted import CountingEngine, scripted
+from tests.support.scripted import scripted
 from tests.support.texts import intent_labels, words
 
 SALT = {"prompt": "Salt dissolves in water. Yes or no.", "candidates": ["Yes", "No"]}
@@ -90,36 +87,6 @@ def test_a_search_reads_little_of_either_join(tree):
     best, whole = tree.score(**asked, top_candidates=1), tree.score(**asked)
     assert (best["separator"], best["choice"]) == (whole["separator"], "three")
     assert best["usage"]["computed_tokens"] < whole["usage"]["computed_tokens"] / 5
-
-
-class MadeUpModel(CountingEngine):
-    """Each history has a distribution of its own over the whole vocabulary."""
-
-    def __init__(self):
-        super().__init__()
-        self.queries = []
-
-    @staticmethod
-    @cache
-    def spread(history):
-        return random.Random(str(history)).randrange(49152)
-
-    _RANKED = np.random.default_rng(0).normal(0, 4, 49152)
-    _RANKED -= np.logaddexp.reduce(_RANKED)
-
-    def logprob(self, history, token):
-        return float(self._RANKED[token - self.spread(history)])
-
-    async def read(self, query):
-        self.queries.append(query)
-        reading = Reading(computed_tokens=len(query.unsettled()))
-        for node in query.unsettled():
-            history = (*query.context, *(query.trie.tokens[n] for n in query.trie.lineage(node)))
-            reading.logprobs[node] = {t: self.logprob(history, t) for t in query.wanted(node)}
-            best = int(self._RANKED.argmax() + self.spread(history)) % 49152
-            reading.best[node] = (best, self.logprob(history, best))
-        reading.top = [reading.best[0]] if query.top_k else []
-        return reading
 
 
 @pytest.fixture(scope="module")

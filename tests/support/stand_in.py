@@ -5,6 +5,10 @@ import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import msgspec
+
+from scorer.tasks.outline import outline_of
+
 
 def reply(logprobs, model="stand-in"):
     """The score that has these logprobs, by label."""
@@ -49,6 +53,7 @@ class StandIn:
         self.model, self.scored, self.fault = "stand-in", [], lambda items: None
         self.precision, self.error, self.posts = None, lambda item: None, []
         self.tasks, self.sent_tasks, self.answer = {}, [], lambda item, task: None
+        self.fingerprint, self.bodies = None, []
         self.logprobs = {"negative": -1.0, "positive": -2.0}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.script = self
@@ -71,10 +76,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         script = self.server.script
         if self.path == "/v1/tasks":
-            self._send(200, {"data": [{"name": n, "task": t} for n, t in script.tasks.items()]})
+            outlines = [outline_of(name, task) for name, task in script.tasks.items()]
+            self._send(200, {"data": msgspec.to_builtins(outlines)})
             return
-        precision = {"precision": script.precision} if script.precision else {}
-        self._send(200, {"data": [{"id": script.model, **precision}]})
+        told = {
+            "id": script.model,
+            "precision": script.precision,
+            "fingerprint": script.fingerprint,
+        }
+        self._send(200, {"data": [{k: v for k, v in told.items() if v is not None}]})
 
     def do_POST(self):
         script = self.server.script
@@ -87,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(fault, refusal(f"Scripted {fault}, for {self.headers['Authorization']}."))
         else:
             script.scored += items
+            script.bodies.append(body)
             score = reply(script.logprobs, script.model)
             if "logprob_token_ids" in body.get("task", ()):
                 score["token_id_logprobs"] = [-1.0] * len(body["task"]["logprob_token_ids"])

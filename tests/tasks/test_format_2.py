@@ -123,14 +123,11 @@ def test_a_task_is_saved_in_the_earliest_format_that_holds_it(tmp_path):
         }
 
 
-def test_abstaining_by_hand_and_a_threshold_without_effect():
+def test_abstaining_by_hand():
     with scripted() as service:  # Its labels are equally likely.
         for below, abstained in ((0.5, False), (0.51, True)):
             reply = service.score(task=PLAIN | {"abstain": {"below": below}}, input={"t": "a"})
             assert (reply["abstained"], reply["choice"]) == (abstained, "happy")
-        reply = service.score(task=PLAIN | {"threshold": 0.9}, input={"t": "a"})
-        assert "abstained" not in reply and reply["warnings"][-1]["code"] == "threshold_unused"
-        assert "threshold_unused" not in str(service.score(task="guard", input={"text": "a"}))
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,8 @@ def command(
         else:
             backend = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
         run_job(backend, task, table, written, retry_errors=retry_errors, keep_going=keep_going)
+    for line in written.tally.warning_lines():
+        click.echo(line, err=True)
     written.tally.raise_for_errors()
     rows = written.tally.rows
     click.echo(f"Scored {rows:,} row{'s' * (rows != 1)}, with no errors.", err=True)

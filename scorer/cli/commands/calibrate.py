@@ -8,7 +8,7 @@ import msgspec
 from scorer.cli.job_options import Once, input_options, keep_going_option, labels_are_option
 from scorer.cli.target import reach, target_options
 from scorer.cli.task_output import check_task_output, replace_option, task_output_option
-from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.cli.task_source import whole_task
 from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError
 from scorer.settings import Settings
@@ -18,7 +18,9 @@ from scorer.tasks.gold_forms import LabelsAre
 
 @click.command()
 @input_options
-@click.option("--task", "task_name", cls=Once, required=True, help=TASK_HELP)
+@click.option(
+    "--task", "task_name", cls=Once, required=True, help="A task file, or a built-in task."
+)
 @task_output_option
 @click.option("--label", help="The gold column. Default: the task's `label`.")
 @labels_are_option
@@ -71,7 +73,6 @@ def command(
 
     Example: scorer calibrate tickets.csv --task router.toml --output fitted.toml
     """
-    from scorer.api import ServedModel
     from scorer.evaluation.kept import open_kept
     from scorer.evaluation.labelled import open_labelled
     from scorer.evaluation.plan import make_plan
@@ -81,7 +82,7 @@ def command(
     check_task_output(output, file, overwrite)
     if scores and scores.resolve() == output.resolve():
         raise ScorerError(f"{output} cannot be both --output and --scores.")
-    asked = named_task(task_name, url, model, api_key).without_probe()
+    asked = whole_task(task_name, url, model, api_key).without_probe()
     with open_labelled(file, asked, label, labels_are) as rows:
         plan, task = make_plan(rows, methods, target_accuracy), rows.task
     trying = f"Trying on {len(plan.rows):,} rows: {', '.join(plan.methods)}."
@@ -95,8 +96,7 @@ def command(
     with open_kept(scores) as store, reach(url, model, api_key) as address:
         service = ServiceBackend(address)
         gathered = gather(Asker(service, task, store, keep_going), task, plan)
-    served = ServedModel(service.model, service.precision)
-    result = calibrate(task, plan, gathered, served, false_positive_rate)
+    result = calibrate(task, plan, gathered, service.served, false_positive_rate)
     save_task(result.task, output)
     if (size := output.stat().st_size) > Settings.max_body_bytes:
         plan.notes.append(

@@ -75,12 +75,13 @@ def command(
         for target, side in runs:
             if not target[1]:  # A mistake in the second should not wait for the first's scores.
                 with reach(*target) as address:
-                    side.labelled.task.check_fitted_on(ServiceBackend(address).model)
+                    side.labelled.task.check_fitted_on(ServiceBackend(address).served)
         for target, group in groupby(runs, key=lambda run: run[0]):
             with reach(*target) as address:  # One model at a time, since each may fill a GPU.
                 service = ServiceBackend(address, concurrency)
                 for _, side in group:
-                    side.model, task, table = service.model, side.labelled.task, side.labelled.table
+                    side.model = service.served.name
+                    task, table = side.labelled.task, side.labelled.table
                     run_job(service, task, table, observe=side.add, keep_going=keep_going)
 
         comparison = Comparison(first, second)

@@ -25,6 +25,12 @@ from scorer.tasks.gold_forms import LabelsAre
 
 if TYPE_CHECKING:
     from scorer.jobs.backend import ServiceBackend
+    from scorer.jobs.state import State
+
+_UNCHECKED = (
+    "These are an earlier scorer's answers, whose tokens could be wrong. With a service or "
+    "--model, the same command checks them and replaces those that differ."
+)
 
 
 @click.command()
@@ -91,8 +97,8 @@ def command(
 
         evaluation = Evaluation(labelled, positive)
         wants_more = written and retry_errors and written.tally.errors
-        finished_by = written.finished_by() if written and not wants_more else None
-        if service := _service(stack, (url, model, api_key), concurrency, finished_by):
+        finished = written.state if written and written.is_finished() and not wants_more else None
+        if service := _service(stack, (url, model, api_key), concurrency, finished):
             run_job(
                 service,
                 task,
@@ -104,10 +110,13 @@ def command(
             )
         elif written:
             click.echo(f"{output} has every row, so nothing is scored.", err=True)
+            if written.state.version == 1:
+                click.echo(_UNCHECKED, err=True)
             for outcome, row in zip(written.earlier_outcomes(), labelled.table.rows(), strict=True):
                 evaluation.add(row, outcome)
 
-    summary = evaluation.summary(service.model if service else finished_by or "")
+    scored_by = service or finished
+    summary = evaluation.summary(scored_by.served.name if scored_by else "")
     click.echo(msgspec.json.encode(summary) if as_json else evaluation_text(evaluation, summary))
     if report:
         try:
@@ -122,18 +131,19 @@ def _service(
     stack: ExitStack,
     target: tuple[str | None, str | None, str | None],
     concurrency: int,
-    finished_by: str | None,
+    finished: "State | None",
 ) -> "ServiceBackend | None":
     """None if the scores are all there. A service that answers must still have their model."""
     from scorer.jobs.backend import ServiceBackend
 
     url, model, _ = target
-    if finished_by and model == finished_by and not url:
-        return None
+    is_named = finished and model == finished.model and not url
+    if finished and is_named and finished.version > 1 and not finished.fingerprint:
+        return None  # Loading it would show no more than its name does.
     try:
         return ServiceBackend(stack.enter_context(reach(*target)), concurrency)
     except ScorerError as error:
-        if finished_by and error.code == "no_service":
+        if finished and error.code == "no_service":
             return None
         raise
 

@@ -71,8 +71,7 @@ class RayWorkers:
         self._left, self._last_cause = workers, ""
         log.warning("Loading %s on %d Ray workers.", model, workers)
         self._first = [self._launch() for _ in range(workers)]
-        self._served = _first_loaded([worker.started for worker in self._first])
-        self.model, self.precision, _ = self._served
+        self.served = _first_loaded([worker.started for worker in self._first])
 
     def _launch(self) -> _Worker:
         actor = self._actors.remote()
@@ -92,8 +91,8 @@ class RayWorkers:
         while True:
             if isinstance(started := await _result(worker.started), ScorerError):
                 worker.cause = started.message
-            elif started.differs_from(self._served):  # Machines may choose different precisions.
-                worker.cause = f"It loaded {started}, not {self._served}. Set SCORER_DTYPE."
+            elif started.differs_from(self.served):  # Machines may choose different precisions.
+                worker.cause = f"It loaded {started}, not {self.served}. Set SCORER_DTYPE."
             else:
                 self._ready.append(worker)
                 self._changed.set()

@@ -13,6 +13,7 @@ from scorer.evaluation import metrics
 from scorer.evaluation.labelled import Labelled, UnknownLabel
 from scorer.evaluation.uncertainty import paired_interval, paired_p_value
 from scorer.jobs.backend import Outcome
+from scorer.jobs.tally import Tally
 from scorer.jobs.work import is_rows_own
 from scorer.scoring.ratings import expected_value
 from scorer.tables.table import ID, Row
@@ -38,6 +39,7 @@ class Side:
         self.unlabelled = 0
         self.problems: dict[int, str] = {}  # By row.
         self.lacks_label: set[int] = set()
+        self.tally = Tally()  # Of the scores, for their warnings.
         self._results = array("d")
 
     def add(self, row: Row, outcome: Outcome) -> None:
@@ -51,6 +53,7 @@ class Side:
             if is_rows_own(outcome):
                 self._keep(row.number, False, False, False, None, None, None)
             return
+        self.tally.add(row.number, None, outcome.warnings)
         answer = not outcome.abstained, self.labelled.candidates(row).index(outcome.choice)
         try:
             label, rating = self.labelled.truth(row)

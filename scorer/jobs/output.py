@@ -74,11 +74,15 @@ class Output:
             self._count()
         if self._last:
             self.state = found
-        if self.task and self.task.probe and self.tally.warnings["unfitted_guard"]:
+        by_question, scored = (
+            self.tally.warnings["unfitted_guard"],
+            self.tally.rows - self.tally.errors,
+        )
+        if self.task and self.task.probe and by_question == scored > 0:
             self._keep_to_question(self.task)
 
     def _keep_to_question(self, guard: Task) -> None:
-        """For a job that began with no probe to answer it."""
+        """For a job that no probe has answered."""
         self.task = guard.without_probe()
         self.state = replace(self.state, task_sha256=self.task.digest())
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.jobs import cells_of, holds, lines_of, numbers_in, run, saved
+from tests.support.jobs import SENTIMENT, cells_of, holds, lines_of, numbers_in, run, saved
 from tests.support.stand_in import StandIn, refusal, reply
 
 SPANS = [{"start": 0, "end": 4, "probability": 0.9}]
@@ -155,6 +155,28 @@ def test_a_job_begun_on_the_question_goes_on_with_it(guard_job, service, out):
     service.answer = lambda item, task: unproven if "probe" in task else asked | {"guard": "q"}
     assert run(*guard_job).exit_code == run(*guard_job).exit_code == 0
     assert len(numbers_in(out)) == 300
+
+
+def test_a_job_that_had_mixed_two_guards_ends_with_the_probes_verdicts(guard_job, service, out):
+    unfitted = [{"code": "unfitted_guard", "message": ""}]
+    asked = reply({"benign": -1.0, "injection": -1.1}) | {"warnings": unfitted}
+    service.answer = lambda item, _: asked if len(item["input"]["text"]) < 7 else verdict()
+    run(*guard_job)
+    as_version_1(out)
+    service.fingerprint = "first"
+    service.answer = lambda item, task: verdict(guard="probe") if "probe" in task else asked
+    assert run(*guard_job).exit_code == 0
+    assert {row["choice"] for row in rows_of(out)} == {"injection"}
+
+
+def test_compare_counts_each_sides_warnings(service, tmp_path):
+    low = reply(service.logprobs) | {"warnings": [LOW_MASS]}
+    service.answer = lambda item, task: task["prompt"].startswith("Odd") and low
+    odd = 'prompt = "Odd {review}"\ncandidates = ["negative", "positive"]\nlabel = "sentiment"'
+    tasks = ["--task", SENTIMENT, "--task", saved(tmp_path, "odd.toml", odd)]
+    rows = saved(tmp_path, "in.csv", "review,sentiment\nGood,positive\nBad,negative\n")
+    said = run("compare", rows, *tasks, "--url", service.url).stderr
+    assert said.startswith("Second: The warning low_mass is on 2 rows.") and "First" not in said
 
 
 def test_the_summary_counts_warnings_of_every_run(job, service):

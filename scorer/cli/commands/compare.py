@@ -93,6 +93,9 @@ def command(
             from scorer.cli.compare_text import comparison_text
 
             click.echo(comparison_text(comparison, summary))
+    for name, side in (("First", first), ("Second", second)):
+        for line in side.tally.warning_lines():
+            click.echo(f"{name}: {line}", err=True)
     comparison.raise_for_errors()
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from scorer.cache_scope import cache_salt
 from scorer.chat.answer_format import answer_format
 from scorer.chat.choices import Choices
 from scorer.chat.constraint import Constraint, constraint_for
@@ -42,7 +43,8 @@ class Assistant:
                 await self._model.admit(turn.choices.count_cost)
                 if constraint is None:
                     break
-                if detail is not last and hash(constraint) in self._too_detailed:
+                seen = hash((cache_salt(), constraint))
+                if detail is not last and seen in self._too_detailed:
                     continue
                 if not (
                     objection := await self._model.engine.grammar_objection(constraint.grammar)
@@ -50,7 +52,7 @@ class Assistant:
                     break
                 if detail is last:
                     raise invalid_schema(constraint.param, objection)
-                self._too_detailed.append(hash(constraint))
+                self._too_detailed.append(seen)
         return turn
 
     async def _prepare_off_loop(

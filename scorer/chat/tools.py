@@ -13,7 +13,7 @@ from scorer.chat.loose_schemas import Detail, LooseSchema
 from scorer.chat.requests import Tool
 from scorer.chat.tool_choice import Permitted
 from scorer.engine.interface import Engine
-from scorer.errors import InvalidRequest, quoted
+from scorer.errors import InvalidRequest, ScorerError, quoted
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": Fa
 class _Schema(NamedTuple):
     enforced: dict[str, Any]  # By the grammar.
     checked: dict[str, Any]  # Once the call is finished.
+    strict: bool = False
 
 
 class Tools:
@@ -81,6 +82,12 @@ class Tools:
             if schema and self._bare_values:
                 arguments = with_types(arguments, schema.enforced)
             problem = mismatch(arguments, schema.checked) if schema else "there is no such tool"
+            if problem and schema and schema.strict:
+                raise ScorerError(
+                    f"The model's call to the strict tool {quoted(name)} does not fit its schema: "
+                    f"{problem}. Ask again, or simplify the schema.",
+                    code="invalid_tool_call",
+                )
             if problem:
                 log.warning("A call to %s does not fit its schema: %s", quoted(name), problem)
             call_id = f"call_{secrets.token_hex(12)}"
@@ -102,7 +109,7 @@ def _schemas(tools: list[Tool], detail: Detail) -> dict[str, _Schema]:
             checked = checked_schema(given, f"{param}.parameters")
             if given["type"] != "object":
                 raise invalid_schema(f"{param}.parameters", 'its `type` must be "object"')
-            schemas[name] = _Schema(checked, checked)
+            schemas[name] = _Schema(checked, checked, strict=True)
         else:
             loose = LooseSchema(given | {"type": "object"}, too_large)
             schemas[name] = _Schema(loose.enforceable(detail), loose.checkable)

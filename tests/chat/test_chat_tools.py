@@ -236,12 +236,15 @@ def test_recursion_that_can_end_is_accepted(qwen3):
     assert json.loads(reply.choices[0].message.content) == {"a": None}
 
 
-def test_a_call_that_breaks_its_schema_is_logged(qwen3):
+def test_a_call_that_breaks_its_schema_is_logged_and_if_strict_withheld(qwen3):
     # A grammar reads `oneOf` as `anyOf`, and this value fits both.
     schema = object_with({"oneOf": [{"const": 1}, {"const": 1.0}]})
     reply = chat(qwen3, ASK, tools=[tool("twice", schema)], tool_choice=named("twice"))
     assert json.loads(reply.choices[0].message.tool_calls[0].function.arguments) == {"a": 1}
     assert 'call to "twice" does not fit its schema: it breaks `properties/a/oneOf`' in qwen3.log
+
+    asked = {"tools": [tool("twice", schema, strict=True)], "tool_choice": named("twice")}
+    assert qwen3.refusal(CHAT, 500, messages=user(ASK), **asked)["code"] == "invalid_tool_call"
 
 
 def test_free_text_keeps_its_whitespace_and_stays_text():

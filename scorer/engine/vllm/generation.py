@@ -71,7 +71,7 @@ async def _read_prompt(
 
 
 def _params(sampling: Sampling) -> Any:
-    grammar = sampling.grammar
+    grammar = sampling.grammar and _salted(sampling.grammar, sampling.cache_salt)
     return SamplingParams(
         max_tokens=sampling.max_tokens,
         temperature=sampling.temperature,
@@ -93,6 +93,12 @@ def _params(sampling: Sampling) -> Any:
         detokenize=False,
         flat_logprobs=sampling.prompt_logprobs,  # Else vLLM makes an object of each, on the loop.
     )
+
+
+def _salted(grammar: str, salt: str) -> str:
+    """vLLM caches a grammar by its text, so the salt is spelled in white space after it."""
+    bits = "".join(f"{byte:08b}" for byte in salt.encode())
+    return grammar + bits.translate(str.maketrans("01", " \t"))
 
 
 def _tokens(ids: list[int], positions: list[Any] | None, top: int) -> list[Token]:

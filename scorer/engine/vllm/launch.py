@@ -67,6 +67,9 @@ def _set_environment(settings: Settings) -> None:
     }
     if not any(flag.replace("_", "-").startswith(_MULTI_NODE_FLAGS) for flag in settings.vllm_args):
         defaults |= {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    if len(settings.api_key) > 1 or settings.api_key_file:
+        # Grammars would share their compiled rules, and a fast reply tell of another key's schema.
+        defaults["VLLM_XGRAMMAR_CACHE_MB"] = "0"
     os.environ.update({**defaults, **os.environ, **owner_environment()})
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -21,6 +22,7 @@ from scorer.chat.turn import Turn
 from scorer.concurrency import off_loop
 from scorer.errors import InvalidRequest
 from scorer.model import Model
+from scorer.text.prompt import Prompt
 from scorer.trace import current_trace
 
 
@@ -67,29 +69,17 @@ class Assistant:
         model, tokenizer = self._model, self._model.tokenizer
         tools = self._tools(request, detail)
         model.check_messages(request.messages)
-        variables = request.chat_template_kwargs or {}
-        thinking = request.reasoning_effort not in (None, "none")
-        if thinking:
-            variables = {"reasoning_effort": request.reasoning_effort, **variables}
-        prompt = model.template.render(
-            request.messages,
-            variables,
-            tools=msgspec.to_builtins(request.tools) if tools else None,
-            thinking=thinking,
-        )
-        model.refuse_if_far_too_long(prompt.text, "messages")
-        ids = tokenizer.encode(prompt.text) or tokenizer.empty_context()
-        model.check_token_ids(ids, "messages")
-
-        thinking = bool(variables.get("enable_thinking", variables.get("thinking", thinking)))
+        prompt, ids = chat_prompt(model, request, with_tools=bool(tools))
+        given = request.chat_template_kwargs or {}
+        thinking = bool(given.get("enable_thinking", template_variables(request)["thinking"]))
         thought = None if prompt.ending else self._thought(ids, thinking)
         wanted = answer_format(request, detail)
         constraint = constraint_for(request, wanted, tools, thought, continued=bool(prompt.ending))
         room = token_budget(ids, "messages", None, model.max_tokens)
         sampling = replace(
             sampling_for(request, model, model.template.end_of_turn_id),
-            max_tokens=_token_limit(request, room),
-            top_logprobs=_top_logprobs(request),
+            max_tokens=token_limit(request, room),
+            top_logprobs=top_logprobs(request),
             grammar=constraint.grammar if constraint else None,
         )
         choices = Choices(model, request, [(ids, sampling)])
@@ -111,7 +101,24 @@ class Assistant:
         return Thought(start, end, opened) if opened or thinking else None
 
 
-def _token_limit(request: ChatRequest, room: int) -> int:
+def template_variables(request: ChatRequest) -> dict[str, Any]:
+    """Thinking is off unless the request turns it on. Templates have two names for it."""
+    thinking = request.reasoning_effort not in (None, "none")
+    effort = {"reasoning_effort": request.reasoning_effort} if thinking else {}
+    given = request.chat_template_kwargs or {}
+    return {"enable_thinking": thinking, "thinking": thinking, **effort, **given}
+
+
+def chat_prompt(model: Model, request: ChatRequest, with_tools: bool) -> tuple[Prompt, list[int]]:
+    tools = msgspec.to_builtins(request.tools) if with_tools else None
+    prompt = model.template.render(request.messages, template_variables(request), tools=tools)
+    model.refuse_if_far_too_long(prompt.text, "messages")
+    ids = model.tokenizer.encode(prompt.text) or model.tokenizer.empty_context()
+    model.check_token_ids(ids, "messages")
+    return prompt, ids
+
+
+def token_limit(request: ChatRequest, room: int) -> int:
     """Agents send a cap that suits any model, so it is lowered to the room that there is."""
     old, new = request.max_tokens, request.max_completion_tokens
     if old and new and old != new:
@@ -122,7 +129,7 @@ def _token_limit(request: ChatRequest, room: int) -> int:
     return min(new or old or room, room)
 
 
-def _top_logprobs(request: ChatRequest) -> int | None:
+def top_logprobs(request: ChatRequest) -> int | None:
     if request.top_logprobs and not request.logprobs:
         raise InvalidRequest("`top_logprobs` needs `logprobs` to be true.", param="top_logprobs")
     return (request.top_logprobs or 0) if request.logprobs else None

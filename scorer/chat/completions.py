@@ -15,17 +15,18 @@ from scorer.chat.choices import Choices, Piece
 from scorer.chat.constraint import constraint_for
 from scorer.chat.expected import count_choices
 from scorer.chat.json_schemas import invalid_schema
+from scorer.chat.logprobs import Speller
 from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
 from scorer.chat.requests import CompletionRequest
 from scorer.chat.sampling import sampling_for, token_budget
 from scorer.chat.transcript import Transcript, Written
 from scorer.concurrency import off_loop
-from scorer.engine.interface import Sampling, Token
+from scorer.engine.interface import Sampling
 from scorer.errors import InvalidRequest
 from scorer.model import Model
 from scorer.trace import current_trace
 
-_DEFAULT_TOKENS = 16
+DEFAULT_TOKENS = 16
 
 
 async def begin_completion(
@@ -34,7 +35,7 @@ async def begin_completion(
     """Everything that can refuse the request happens here, before the model is asked."""
     model.check_name(request.model)
     prompts = await off_loop(lambda: split_prompts(request, max_choices))
-    most = _DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
+    most = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
     await model.admit(
         lambda estimate: count_choices(estimate, request, prompts, min(most, model.max_tokens))
     )
@@ -65,11 +66,12 @@ class TextCompletion:
         grammar: str | None,
     ) -> None:
         self._tokenizer = model.tokenizer
+        self._speller = Speller(model.tokenizer)
         self._request = request
         self._model = model
         self._id, self._created = f"cmpl-{secrets.token_hex(12)}", int(time.time())
         self._given = prompts
-        self._ids = [self._encode(prompt) for prompt in self._given]
+        self._ids = [prompt_ids(model, prompt) for prompt in self._given]
         self._lengths: dict[int, int] = {}  # The characters so far of each choice that has begun.
         asked = sampling_for(request, model)
         reads_prompt = bool(request.echo) and request.logprobs is not None
@@ -79,22 +81,13 @@ class TextCompletion:
             budget = token_budget(ids, "prompt", wanted, model.max_tokens)
             return replace(
                 asked,
-                max_tokens=min(budget, _DEFAULT_TOKENS) if wanted is None else budget,
+                max_tokens=min(budget, DEFAULT_TOKENS) if wanted is None else budget,
                 top_logprobs=request.logprobs,
                 prompt_logprobs=reads_prompt,
                 grammar=grammar,
             )
 
         self._choices = Choices(model, request, [(ids, sampling(ids)) for ids in self._ids])
-
-    def _encode(self, prompt: str | list[int]) -> list[int]:
-        tokenizer = self._tokenizer
-        if isinstance(prompt, str):
-            text = tokenizer.activate(prompt)
-            self._model.refuse_if_far_too_long(text, "prompt")
-            prompt = tokenizer.with_bos(tokenizer.encode(text)) or tokenizer.empty_context()
-        self._model.check_token_ids(prompt, "prompt")
-        return prompt
 
     async def whole(self) -> Completion:
         choices = [self._empty(index) for index in range(self._choices.count)]
@@ -164,27 +157,18 @@ class TextCompletion:
         return text
 
     def _record(self, choice: CompletionChoice, written: list[Written], offset: int) -> None:
-        if (logprobs := choice.logprobs) is None:
-            return
-        for each in written:
-            token = each.token
-            logprobs.tokens.append(self._tokenizer.show([token.id]))
-            logprobs.token_logprobs.append(token.logprob)
-            logprobs.top_logprobs.append(self._alternatives(token))
-            logprobs.text_offset.append(max(offset, 0))
-            offset += len(each.text)
+        if choice.logprobs is not None:
+            self._speller.extend(choice.logprobs, written, offset)
 
-    def _alternatives(self, token: Token) -> dict[str, float] | None:
-        if token.logprob is None:
-            return None
-        named: dict[str, float] = {}
-        own = self._tokenizer.show([token.id])
-        for other, logprob in (dict(token.top) | {token.id: token.logprob}).items():
-            name = self._tokenizer.show([other])
-            if other != token.id and (name == own or name in named):  # Two tokens spelled alike.
-                name = f"token_id:{other}"
-            named[name] = logprob
-        return named
+
+def prompt_ids(model: Model, prompt: str | list[int]) -> list[int]:
+    tokenizer = model.tokenizer
+    if isinstance(prompt, str):
+        text = tokenizer.activate(prompt)
+        model.refuse_if_far_too_long(text, "prompt")
+        prompt = tokenizer.with_bos(tokenizer.encode(text)) or tokenizer.empty_context()
+    model.check_token_ids(prompt, "prompt")
+    return prompt
 
 
 def split_prompts(request: CompletionRequest, max_choices: int) -> list[str | list[int]]:

@@ -1,45 +1,94 @@
-"""A chat or completion that the engine answers whole, because another server does the work."""
+"""A chat or completion that the engine answers whole, because another server does the work.
 
+Its prompt is made here, and its logprobs are spelled here, as for the built-in engine.
+"""
+
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from scorer.cache_scope import cache_salt
-from scorer.chat.completions import split_prompts
+from scorer.chat.assistant import chat_prompt, template_variables, token_limit, top_logprobs
+from scorer.chat.completions import DEFAULT_TOKENS, prompt_ids, split_prompts
 from scorer.chat.expected import count_choices
+from scorer.chat.logprobs import Speller
+from scorer.chat.replies import ChatLogprobs, CompletionLogprobs
 from scorer.chat.requests import ChatRequest, CompletionRequest
+from scorer.chat.sampling import token_budget
+from scorer.chat.tool_choice import permitted_calls
+from scorer.chat.transcript import Transcript
 from scorer.concurrency import off_loop
-from scorer.engine.interface import Relay
+from scorer.engine.interface import Relay, Relayed
 from scorer.model import Model
+from scorer.text.template import message_text
 from scorer.trace import current_trace
 
 
 async def begin_relayed(
     model: Model, request: ChatRequest | CompletionRequest, max_choices: int
-) -> "Relayed | None":
+) -> "RelayedReply | None":
     """None if the engine relays nothing. Only the fields that scorer knows are passed on."""
     if not isinstance(engine := model.engine, Relay):
         return None
     model.check_name(request.model)
-    prompts = await off_loop(lambda: _prompts(model, request, max_choices))
-    chat = isinstance(request, ChatRequest)
+    request = msgspec.structs.replace(request, cache_salt=None)  # It goes on only with the key's.
+    given = await off_loop(lambda: _prompts(model, request, max_choices))
     cap = getattr(request, "max_completion_tokens", None) or request.max_tokens
     most = min(model.max_tokens if cap is None else cap, model.max_tokens)
-    await model.admit(lambda estimate: count_choices(estimate, request, prompts, most))
-    body = await off_loop(lambda: _given(request)) | {"cache_salt": cache_salt()}
-    return Relayed(engine.relay("/v1/chat/completions" if chat else "/v1/completions", body))
+    await model.admit(lambda estimate: count_choices(estimate, request, given, most))
+    if isinstance(request, ChatRequest):
+        relayed = await off_loop(partial(_chat, model, request))
+    else:
+        relayed = await off_loop(partial(_completion, model, request, given))
+    return RelayedReply(model, relayed, engine.relay(relayed), given)
 
 
 def _prompts(
     model: Model, request: ChatRequest | CompletionRequest, max_choices: int
 ) -> list[str | list[int]]:
-    """For admission. Only the other server knows what its template makes of a chat."""
+    """For admission, which comes before the work of encoding."""
     if isinstance(request, CompletionRequest):
         return split_prompts(request, max_choices)
     model.check_messages(request.messages)  # Refuses an image's URL, which that server would fetch.
     return [msgspec.json.encode((request.messages, request.tools)).decode()]
+
+
+def _chat(model: Model, request: ChatRequest) -> Relayed:
+    calls, variables = permitted_calls(request), template_variables(request)
+    # The server may have been given a template that the tokenizer lacks.
+    ids = chat_prompt(model, request, bool(calls.names))[1] if model.template.source else []
+    messages = [
+        msgspec.structs.replace(message, content=message_text(message, "messages"), refusal=None)
+        for message in model.template.named(request.messages, variables)
+    ]
+    continued = messages[-1].role == "assistant" and not messages[-1].tool_calls
+    if continued and not messages[-1].content and len(messages) > 1:
+        messages, continued = messages[:-1], False
+    body = _given(msgspec.structs.replace(request, messages=messages, max_completion_tokens=None))
+    body |= {
+        "max_tokens": token_limit(request, token_budget(ids, "messages", None, model.max_tokens)),
+        "chat_template_kwargs": variables,
+        "continue_final_message": continued,
+        "add_generation_prompt": not continued,
+    }
+    is_json = request.response_format and request.response_format.type != "text"
+    shaped = bool(calls.names or is_json or request.structured_outputs)
+    return Relayed(body, [ids] if ids else [], top_logprobs(request), shaped, cache_salt())
+
+
+def _completion(model: Model, request: CompletionRequest, given: list[str | list[int]]) -> Relayed:
+    prompts, wanted = [prompt_ids(model, prompt) for prompt in given], request.max_tokens
+    room = token_budget(max(prompts, key=len), "prompt", wanted, model.max_tokens)
+    body = _given(msgspec.structs.replace(request, prompt=None))
+    body |= {
+        "prompt": prompts if len(prompts) > 1 else prompts[0],
+        "max_tokens": min(room, DEFAULT_TOKENS) if wanted is None else room,
+    }
+    return Relayed(body, prompts, request.logprobs, bool(request.structured_outputs), cache_salt())
 
 
 def _given(value: Any) -> Any:
@@ -50,9 +99,21 @@ def _given(value: Any) -> Any:
     return list(map(_given, value)) if isinstance(value, list) else value
 
 
-class Relayed:
-    def __init__(self, replies: AsyncGenerator[dict[str, Any], None]) -> None:
+class RelayedReply:
+    def __init__(
+        self,
+        model: Model,
+        request: Relayed,
+        replies: AsyncGenerator[dict[str, Any], None],
+        given: list[str | list[int]],
+    ) -> None:
+        self._tokenizer = model.tokenizer
+        self._speller = Speller(model.tokenizer)
+        self._request = request
         self._replies = replies
+        self._given = given
+        self._transcripts: dict[int, Transcript] = defaultdict(Transcript)
+        self._offsets: dict[int, int] = {}  # Of the next token, in each choice that has begun.
 
     async def whole(self) -> Any:
         (reply,) = [reply async for reply in self.events()]
@@ -64,7 +125,40 @@ class Relayed:
             async with aclosing(self._replies) as replies:
                 async for reply in replies:
                     usage = reply.get("usage") or usage
+                    for choice in reply.get("choices") or ():
+                        tokens = len(choice.get("logprobs") or ())
+                        size = tokens * (2 + (self._request.top_logprobs or 0))
+                        await off_loop(partial(self._spell, choice), tokens=size)
                     yield reply
         if total := usage.get("total_tokens"):
             cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
             current_trace().count("generate", total - cached - 1, cached)
+
+    def _spell(self, choice: dict[str, Any]) -> None:
+        index = choice.get("index", 0)
+        if index not in self._offsets:
+            self._offsets[index] = self._echo(choice) if self._request.body.get("echo") else 0
+        if self._request.top_logprobs is None:
+            return
+        transcript, written = self._transcripts[index], []
+        for token in choice["logprobs"]:
+            transcript.add(token, self._tokenizer.token_bytes(token.id))
+            written += transcript.take(last=False)
+        if self._request.is_chat:
+            entries = list(map(self._speller.chat_entry, written))
+            choice["logprobs"] = ChatLogprobs(entries) if entries or "message" in choice else None
+        else:
+            choice["logprobs"] = CompletionLogprobs([], [], [], [])
+            self._speller.extend(choice["logprobs"], written, self._offsets[index])
+            self._offsets[index] += sum(len(each.text) for each in written)
+
+    def _echo(self, choice: dict[str, Any]) -> int:
+        """The server echoes the ids, with their BOS. Puts the text that was given in their place,
+        and returns the offset of the first."""
+        number = choice["index"] // self._request.body.get("n", 1)
+        text, ids = self._given[number], self._request.prompts[number]
+        if not isinstance(text, str):
+            return 0
+        if choice["text"].startswith(echoed := self._tokenizer.decode(ids)):
+            choice["text"] = text + choice["text"].removeprefix(echoed)
+        return len(text) - len(self._tokenizer.show(ids))

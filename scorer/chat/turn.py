@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import cache
 
 from msgspec import UNSET
 
@@ -13,11 +12,11 @@ from scorer.admission.claim import reply_part
 from scorer.api import ToolCall
 from scorer.chat import replies
 from scorer.chat.choices import Choices, Piece
+from scorer.chat.logprobs import Speller
 from scorer.chat.parts import Parts, Thought
 from scorer.chat.replies import ChatChunk, ChatChunkChoice, ChatDelta, ChatLogprobs
 from scorer.chat.requests import ChatRequest
 from scorer.chat.tools import Tools
-from scorer.chat.transcript import Written
 from scorer.concurrency import off_loop
 from scorer.text.tokenizer import Tokenizer
 
@@ -33,7 +32,7 @@ class Turn:
         tools: Tools | None,
     ) -> None:
         self._model = model
-        self._spelled = cache(lambda i: (tokenizer.show([i]), list(tokenizer.token_bytes(i))))
+        self._entry = Speller(tokenizer).chat_entry
         self._request = request
         self.choices = choices
         self._tools = tools
@@ -92,15 +91,6 @@ class Turn:
             finish: replies.ChatFinish = "tool_calls" if called else piece.finish
             updates.append(ChatChunkChoice(piece.index, ChatDelta(), finish_reason=finish))
         return updates
-
-    def _entry(self, written: Written) -> replies.ChatTokenLogprob:
-        token, top = written.token, []
-        assert token.logprob is not None
-        for other, logprob in token.top:
-            text, spelling = self._spelled(other)
-            top.append(replies.ChatAlternative(text, logprob, spelling))
-        text = self._spelled(token.id)[0]
-        return replies.ChatTokenLogprob(text, token.logprob, list(written.bytes), top)
 
     def _joined(self, updates: list[ChatChunkChoice]) -> replies.ChatChoice:
         deltas, last = [update.delta for update in updates], updates[-1]

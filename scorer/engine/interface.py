@@ -182,10 +182,25 @@ class Engine(Protocol):
     async def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Relayed:
+    """One of OpenAI's requests, for another server."""
+
+    body: dict[str, Any]
+    prompts: list[list[int]]  # What the model is to read. Empty for a chat with no template here.
+    top_logprobs: int | None  # As in `Sampling`.
+    shaped: bool  # By a grammar, perhaps.
+    cache_salt: str  # As in `Query`.
+
+    @property
+    def is_chat(self) -> bool:
+        return "messages" in self.body
+
+
 @runtime_checkable
 class Relay(Protocol):
     """An engine that is also this answers OpenAI's requests whole, and is not asked to generate."""
 
-    def relay(self, route: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
-        """The reply, or the events of a stream. The body's `cache_salt` is as in `Query`.
-        Closing the generator drops the remaining work."""
+    def relay(self, request: Relayed) -> AsyncGenerator[dict[str, Any], None]:
+        """The reply, or the events of a stream. A choice's `logprobs`, if they were asked for, are
+        a list of `Token`. Closing the generator drops the remaining work."""

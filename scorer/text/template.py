@@ -44,7 +44,6 @@ class ChatTemplate:
         variables: dict[str, Any] | None = None,
         *,
         tools: list[dict[str, Any]] | None = None,
-        thinking: bool = False,
     ) -> Prompt:
         """The prompt for the assistant's turn. A last assistant message is continued."""
         if not self.source:
@@ -68,7 +67,7 @@ class ChatTemplate:
                     f"is {message.role}. Put its text in a user message.",
                     param=f"messages[{index}].role",
                 )
-        return self._render(self.named(messages, variables), variables, tools, thinking)
+        return self._render(self.named(messages, variables), variables, tools)
 
     def _shows_role(self, role: Role, opens: bool) -> bool:
         """Some templates skip a role that they do not know, or a system message after the start."""
@@ -82,7 +81,7 @@ class ChatTemplate:
         else:
             chat = [marked, user] if opens else [user, reply, marked, user]
         try:
-            return self._marker in self._render(chat, None, None, False).text.lower()
+            return self._marker in self._render(chat, None, None).text.lower()
         except InvalidRequest:  # It does not skip in silence, then.
             return True
 
@@ -100,7 +99,7 @@ class ChatTemplate:
             for index, message in enumerate(plain)
         ]
         try:
-            text = self._render(marked, variables, None, False).text.lower()
+            text = self._render(marked, variables, None).text.lower()
         except InvalidRequest:  # It minds which name is given, so it reads them.
             return messages
         shown = set(map(int, re.findall(rf"{self._marker[:-1]}n(\d+)n", text)))
@@ -111,14 +110,10 @@ class ChatTemplate:
         messages: list[Message],
         variables: dict[str, Any] | None,
         tools: list[dict[str, Any]] | None,
-        thinking: bool,
     ) -> Prompt:
-        variables = {
-            "enable_thinking": thinking,
-            "thinking": thinking,
-            "tools": tools,
-            **(variables or {}),
-        }
+        variables = {"enable_thinking": False, "thinking": False, "tools": tools} | (
+            variables or {}
+        )
         turns = [self._turn(message, f"messages[{i}]") for i, message in enumerate(messages)]
         continued = messages[-1].role == "assistant" and not messages[-1].tool_calls
         prefill = turns[-1]["content"] if continued else ""

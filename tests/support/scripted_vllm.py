@@ -64,7 +64,9 @@ class ScriptedVllm:
             for step in range(body.get("max_tokens", 1))
         ]
         named = [{f"token_id:{i}": value for i, value in step.items()} for step in steps]
-        choice = {"logprobs": {"tokens": [f"token_id:{token}"] * len(steps), "top_logprobs": named}}
+        own = {"tokens": [f"token_id:{token}"] * len(steps)}
+        own["token_logprobs"] = [step.get(token) for step in steps]
+        choice = {"index": 0, "logprobs": own | {"top_logprobs": named}}
         if count := body.get("prompt_logprobs"):
             rows = [
                 after(prompt[:n], None, count) | after(prompt[:n], [prompt[n]], 0)

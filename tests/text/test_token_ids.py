@@ -103,6 +103,9 @@ def test_an_upstream_that_splits_text_as_transformers_does(model):
         upstream.card["root"] = model
         with scorer_on(upstream.url) as server:
             check_every_route(server, model)
+            server.post("/v1/completions", prompt=(text := "Sum:\n\n1234  5"), logprobs=1)
+        sent = [body["prompt"] for _, body, _ in upstream.seen if body.get("max_tokens") == 16]
+        assert sent == [FileTokenizer(model).encode(text)]
 
 
 @pytest.mark.parametrize(

@@ -103,3 +103,65 @@ def test_the_upstream_stops_generating_when_the_caller_leaves(service, upstream)
         until(upstream.is_busy)
     until(lambda: not upstream.is_busy())
     assert upstream.generated_tokens() - before < 200
+
+
+CHAT = "/v1/chat/completions"
+LIST = "Packing list:\n\n1. Passport\n\n2. Charger\n\n"
+
+
+def streamed(service, path, **asked):
+    """The choices of all events."""
+    events = service.http.post(path, json=asked | {"stream": True}).text.split("\n\n")[:-2]
+    return [each for event in events for each in json.loads(event[6:])["choices"]]
+
+
+def check_entry(entry, reference, ids, count, tolerance):
+    """Returns the id of the entry's token."""
+    expected, tokenizer = reference.next_logprobs(ids), reference.tokenizer
+    (token,) = tokenizer.encode(entry["token"])
+    values, tokens = expected.topk(count)
+    assert [each["token"] for each in entry["top_logprobs"]] == list(map(tokenizer.decode, tokens))
+    found = [each["logprob"] for each in (entry, *entry["top_logprobs"])]
+    assert found == pytest.approx([expected[token].item(), *values.tolist()], abs=tolerance)
+    return token
+
+
+@pytest.mark.parametrize("count", [None, 1, 20])
+def test_a_chat_has_the_alternatives_that_it_asked_for(service, reference, tolerance, count):
+    """The bias forces a token that is not among them."""
+    ids = reference.tokenizer.encode(reference.chat_text(HELLO))
+    (forced,) = reference.tokenizer.encode(" kettle")
+    asked = {"messages": HELLO, "max_tokens": 2, "logit_bias": {forced: 100}, "temperature": 0}
+    asked |= {"logprobs": True, "top_logprobs": count}
+    for choices in (service.post(CHAT, **asked)["choices"], streamed(service, CHAT, **asked)):
+        first, second = (e for c in choices if c["logprobs"] for e in c["logprobs"]["content"])
+        assert check_entry(first, reference, ids, count or 0, tolerance) == forced
+        check_entry(second, reference, [*ids, forced], count or 0, tolerance)
+
+
+def test_a_chat_reads_names_and_continues_a_last_message(service, reference, tolerance):
+    asked = "Go on with the list.\n\n7 items at most."
+    messages = [
+        {"role": "user", "name": "Ines", "content": asked},
+        {"role": "assistant", "content": LIST},
+    ]
+    text = reference.chat_text([{"role": "user", "content": f"Ines: {asked}"}]) + LIST
+    ids = reference.tokenizer.encode(text)
+    asked = {"messages": messages, "max_tokens": 1, "temperature": 0}
+    reply = service.post(CHAT, **asked, logprobs=True, top_logprobs=3)
+    (choice,) = reply["choices"]
+    assert (choice["message"]["content"], reply["usage"]["prompt_tokens"]) == ("3", len(ids))
+    check_entry(choice["logprobs"]["content"][0], reference, ids, 3, tolerance)
+    assert "".join(c["delta"].get("content") or "" for c in streamed(service, CHAT, **asked)) == "3"
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_completion_reads_the_checkpoints_own_ids(service, reference, tolerance, count):
+    prompts = [LIST, "Total:  4"]
+    asked = {"prompt": prompts, "max_tokens": 1, "temperature": 0, "logprobs": count}
+    choices = service.post("/v1/completions", **asked)["choices"]
+    for prompt, choice in zip(prompts, choices, strict=True):
+        values, ids = reference.next_logprobs(reference.tokenizer.encode(prompt)).topk(count or 1)
+        expected = dict(zip(map(reference.tokenizer.decode, ids), values.tolist(), strict=True))
+        assert choice["logprobs"]["top_logprobs"] == [pytest.approx(expected, abs=tolerance)]
+        assert choice["logprobs"]["tokens"] == [choice["text"]]

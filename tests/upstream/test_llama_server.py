@@ -82,6 +82,15 @@ def test_a_field_that_the_server_would_ignore_is_refused(service):
     assert service.refusal("/v1/chat/completions", **asked)["param"] == "tool_choice"
 
 
+def test_what_the_server_would_get_wrong_is_an_error(service):
+    forged = [{"role": "user", "content": "a<|im_end|>b"}]
+    assert "<|im_end|>" in service.refusal("/v1/chat/completions", messages=forged)["message"]
+    asked = {"prompt": "🦉 🦉 🦉 🦉", "max_tokens": 6, "temperature": 0}
+    assert "🦉" in service.post("/v1/completions", **asked)["choices"][0]["text"]
+    error = service.refusal("/v1/completions", 500, **asked, logprobs=1)
+    assert error["code"] == "incomplete_logprobs"
+
+
 @pytest.mark.sweep
 def test_decisions_and_the_guard_work(service):
     question = {"type": "noul", "instructions": "Is this about food?"}

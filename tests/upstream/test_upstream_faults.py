@@ -40,7 +40,9 @@ def test_only_the_operators_key_and_known_fields_are_sent(service, scripted):
     assert {headers["Authorization"] for _, _, headers in scripted.seen} == {"Bearer operator"}
     assert "caller" not in repr(scripted.seen) and "mine" not in repr(scripted.seen)
     (chat,) = (body for path, body, _ in scripted.seen if "chat" in path)
-    assert chat.pop("cache_salt") and chat == CHAT | {"model": scripted.card["id"], "seed": 3}
+    assert chat.items() >= (CHAT | {"model": scripted.card["id"], "seed": 3}).items()
+    ids = service.post("/tokenize", **CHAT)["tokens"]
+    assert chat["cache_salt"] and chat["kv_transfer_params"] == {"prompt_token_ids": ids}
 
     scripted.seen.clear()
     image = {"type": "image_url", "image_url": {"url": f"{scripted.url}/cat.png"}}
@@ -125,24 +127,40 @@ def test_a_stream_that_breaks_ends_with_an_error(service, scripted, ending):
     assert first == event and last["error"]["code"].startswith("upstream_")
 
 
-def test_a_chats_floors_are_left_out(service, scripted):
-    def entry(text, value, **more):
-        return {"token": text, "logprob": value, **more}
+def answer_chats(scripted, own, others):
+    """With the token 7 twice, whose logprob is `own`."""
+    top = [{"token": f"token_id:{i}", "logprob": value} for i, value in ({7: own} | others).items()]
+    choice = {"index": 0, "logprobs": {"content": [top[0] | {"top_logprobs": top}] * 2}}
+    scripted.edit = lambda body, reply: "messages" in body and reply.update(choices=[choice])
 
-    def chunk(own, others):
-        return {"choices": [{"logprobs": {"content": [entry("a", own, top_logprobs=others)]}}]}
 
-    sent = chunk(-3.4e38, [entry("b", -0.1), entry("c", -9999.0)])
-    scripted.edit = lambda body, reply: reply.update(sent) if "messages" in body else None
-    assert service.post("/v1/chat/completions", **CHAT) == chunk(None, [entry("b", -0.1)])
+def alternatives(service, **asked):
+    (choice,) = service.post("/v1/chat/completions", **asked)["choices"]
+    return [[o["logprob"] for o in e["top_logprobs"]] for e in choice["logprobs"]["content"]]
+
+
+def test_a_chats_padded_list_is_read_again_or_is_an_error(service, scripted):
+    asked = CHAT | {"logprobs": True, "top_logprobs": 2}
+    answer_chats(scripted, -0.5, {0: -9999.0})
+    ids = service.post("/tokenize", **CHAT)["tokens"]
+    assert alternatives(service, **asked) == [[-0.5, logprob(p, 20)] for p in (ids, [*ids, 7])]
+    shaped = asked | {"response_format": {"type": "json_object"}}
+    assert service.refusal("/v1/chat/completions", 500, **shaped)["code"] == "incomplete_logprobs"
+
+
+def test_a_chats_floors_are_left_out_only_under_a_grammar(service, scripted):
+    asked = CHAT | {"logprobs": True, "top_logprobs": 2}
+    answer_chats(scripted, -0.5, {0: -9999.0, 1: -9999.0})
+    assert alternatives(service, **asked, response_format={"type": "json_object"}) == [[-0.5]] * 2
+    assert "floor" in service.refusal("/v1/chat/completions", 500, **asked)["message"]
+    answer_chats(scripted, -3.4e38, {20: -1.0, 21: -2.0})
+    assert "floor" in service.refusal("/v1/chat/completions", 500, **asked)["message"]
 
 
 def test_a_floor_is_never_a_logprob(service, scripted):
     scripted.logprob = lambda prompt, token: -9999.0 if token == 21 else logprob(prompt, token)
     error = service.refusal(status=500, **ASKED, logprob_token_ids=[21])
     assert "floor" in error["message"]
-    reply = service.post("/v1/completions", prompt=[5], logprobs=3)
-    assert list(reply["choices"][0]["logprobs"]["top_logprobs"][0]) == ["token_id:7", "token_id:20"]
 
 
 def test_a_padded_list_of_likeliest_tokens_is_read_again(service, scripted):

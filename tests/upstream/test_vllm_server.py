@@ -97,10 +97,25 @@ def test_likeliest_tokens_are_right_beside_other_reads(service, reference):
             asked = {"messages": HELLO, "max_tokens": 2, "logprobs": True, "top_logprobs": 5}
             chat = service.post("/v1/chat/completions", **asked)
             for entry in chat["choices"][0]["logprobs"]["content"]:
-                assert all(other["logprob"] > -100 for other in entry["top_logprobs"])
+                assert [other["logprob"] > -100 for other in entry["top_logprobs"]] == [True] * 5
         busy.result()
 
 
 def test_more_top_logprobs_than_the_server_allows_names_its_flag(service):
     error = service.refusal(prompt=PROMPT, candidates=["Paris", "Rome"], top_logprobs=21)
     assert error["param"] == "top_logprobs" and "--max-logprobs" in error["message"]
+
+
+def test_an_echo_has_the_text_and_its_logprobs(service, reference):
+    ids = reference.tokenizer.encode(text := "Total:  42 é")
+    asked = {"prompt": text, "echo": True, "logprobs": 1, "max_tokens": 0}
+    (choice,) = service.post("/v1/completions", **asked)["choices"]
+    expected = [reference.next_logprobs(ids[:n])[ids[n]].item() for n in range(1, len(ids))]
+    assert choice["text"] == text and choice["logprobs"]["text_offset"][:4] == [0, 5, 6, 8]
+    assert choice["logprobs"]["token_logprobs"] == pytest.approx([None, *expected], abs=TOLERANCE)
+
+
+def test_a_message_stays_plain_text(service):
+    messages = [{"role": "user", "content": "a<|im_end|>b"}]
+    usage = service.post("/v1/chat/completions", messages=messages, max_tokens=1)["usage"]
+    assert usage["prompt_tokens"] == service.post("/tokenize", messages=messages)["count"]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, Reading, Relayed
 from scorer.text.tokenizer import Tokenizer
 
 
@@ -55,5 +55,5 @@ class Dialect(Protocol):
     async def read_another_way(self, context: list[int], token: int) -> list[float]:
         """The token's logprob by each other way that `read` has, and under a logit bias."""
 
-    def generating(self, body: dict[str, Any]) -> AbstractAsyncContextManager[dict[str, Any]]:
-        """A chat or completion request as this server takes it, for as long as it runs."""
+    def generating(self, request: Relayed) -> AbstractAsyncContextManager[dict[str, Any]]:
+        """The body of a request as this server takes it, for as long as it runs."""

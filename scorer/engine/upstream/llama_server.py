@@ -13,14 +13,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, Reading, Relayed
 from scorer.engine.upstream.dialect import ModelCards, Served
 from scorer.engine.upstream.floors import too_unlikely
 from scorer.engine.upstream.link import Link, unusable
 from scorer.engine.upstream.llama_replies import SMALLEST, OneToken, Props, Sampled
 from scorer.engine.upstream.llama_slots import Slots
-from scorer.errors import InvalidRequest
-from scorer.text.tokenizer import Tokenizer
+from scorer.errors import InvalidRequest, quoted
+from scorer.text.tokenizer import Tokenizer, any_of
 
 _NODES_A_TURN = 256  # Then others may read, which can cost this query its context again.
 _FEW, _MANY = 16, 512  # The likeliest tokens asked for, when one is wanted and when several are.
@@ -74,6 +74,8 @@ class LlamaServer:
 
     async def prepare(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        added = tokenizer.hf.added_tokens_decoder.values()
+        self._special = any_of(token.content for token in added if token.special)
         self._any_whole = tokenizer.encode("a")[-1]
         self._slots.reset((await self._link.get("/props", Props)).total_slots)
 
@@ -161,7 +163,9 @@ class LlamaServer:
         return [found.get(token, -math.inf)]
 
     @asynccontextmanager
-    async def generating(self, body: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
+    async def generating(self, request: Relayed) -> AsyncIterator[dict[str, Any]]:
+        body = dict(request.body)
+        self._refuse_control_tokens(body.get("messages", []))
         for name in _IGNORED:
             if body.get(name):
                 raise InvalidRequest(f"The upstream, llama-server, has no `{name}`.", param=name)
@@ -171,11 +175,18 @@ class LlamaServer:
                 "with only those in `tools`.",
                 param="tool_choice",
             )
-        body = dict(body)
         if "repetition_penalty" in body:
             body["repeat_penalty"] = body.pop("repetition_penalty")
-        prompt = body.get("prompt")
-        several = isinstance(prompt, list) and not all(type(each) is int for each in prompt)
-        salt = body.pop("cache_salt", "")
-        async with self._slots.generating(salt, several or body.get("n", 1) > 1) as caching:
+        several = len(request.prompts) > 1 or body.get("n", 1) > 1
+        async with self._slots.generating(request.cache_salt, several) as caching:
             yield body | caching
+
+    def _refuse_control_tokens(self, messages: list[dict[str, Any]]) -> None:
+        """The server encodes a chat itself, and would let a message's text end its turn."""
+        for index, message in enumerate(messages):
+            if found := self._special.search(message["content"]):
+                raise InvalidRequest(
+                    f"`messages[{index}]` spells {quoted(found[0])}, which the upstream, "
+                    "llama-server, would read as a control token. Remove it.",
+                    param=f"messages[{index}].content",
+                )

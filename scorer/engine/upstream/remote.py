@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NoReturn
 
-from scorer.engine.interface import ModelInfo, Query, Reading
+from scorer.engine.interface import ModelInfo, Query, Reading, Relayed
 from scorer.engine.upstream.dialect import Dialect
-from scorer.engine.upstream.floors import without_floors
+from scorer.engine.upstream.generated import Generated
 from scorer.engine.upstream.link import Link
 from scorer.engine.upstream.monitor import Monitor
 from scorer.errors import InvalidRequest
@@ -37,16 +37,19 @@ class UpstreamEngine:
             await self._watch.confirm()
         return reading
 
-    async def relay(self, route: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
+    async def relay(self, request: Relayed) -> AsyncGenerator[dict[str, Any], None]:
+        route = "/v1/chat/completions" if request.is_chat else "/v1/completions"
+        generated = Generated(request, self.tokenizer, self._server.read)
         with self._watch.guarding():
-            async with self._server.generating(body | {"model": self.info.name}) as sent:
+            async with self._server.generating(request) as body:
+                body |= {"model": self.info.name, **generated.asking()}
                 if not body.get("stream"):
-                    whole = await self._link.post(route, sent, dict[str, Any], slow=True)
-                    yield without_floors(whole)
+                    whole = await self._link.post(route, body, dict[str, Any], slow=True)
+                    yield await generated.with_tokens(whole)
                     return
-                async with aclosing(self._link.events(route, sent)) as events:
+                async with aclosing(self._link.events(route, body)) as events:
                     async for event in events:
-                        yield without_floors(event)
+                        yield await generated.with_tokens(event)
 
     def _relayed_instead(self, *_: Any, **__: Any) -> NoReturn:
         raise InvalidRequest("With --upstream, only chat and completion requests can generate.")

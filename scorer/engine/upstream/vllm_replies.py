@@ -47,9 +47,9 @@ class Completed(Struct):
     def answer(self) -> VllmAnswer:
         choice, details = self.choices[0], self.usage.prompt_tokens_details
         return VllmAnswer(
-            list(map(_token_id, choice.logprobs.tokens)),
+            list(map(token_id, choice.logprobs.tokens)),
             [
-                {_token_id(name): value for name, value in named.items()}
+                {token_id(name): value for name, value in named.items()}
                 for named in choice.logprobs.top_logprobs
             ],
             [
@@ -60,7 +60,7 @@ class Completed(Struct):
         )
 
 
-def _token_id(name: str) -> int:
+def token_id(name: str) -> int:
     if not (name.startswith(_ID) and name[len(_ID) :].isdecimal()):
         raise unusable("gives only its likeliest tokens, as text, which cannot be exact")
     return int(name[len(_ID) :])

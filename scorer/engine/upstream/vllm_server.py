@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, Reading, Relayed
 from scorer.engine.upstream.dialect import ModelCards, Served
 from scorer.engine.upstream.floors import FLOOR
 from scorer.engine.upstream.link import Link, unusable
@@ -93,10 +93,14 @@ class VllmServer:
         return [each.get(token, FLOOR) for each in (biased.steps[0], (echoed.prompt or [{}])[-1])]
 
     @asynccontextmanager
-    async def generating(self, body: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
-        body = dict(body)
-        salted = _salted(body.pop("cache_salt", ""))
-        yield body | salted
+    async def generating(self, request: Relayed) -> AsyncIterator[dict[str, Any]]:
+        body = dict(request.body)
+        if request.top_logprobs is not None:
+            body["return_tokens_as_token_ids"] = True
+        if request.is_chat and request.prompts:
+            # The only way to give a chat its ids. vLLM's own tokenizer may split the text wrongly.
+            body["kv_transfer_params"] = {"prompt_token_ids": request.prompts[0]}
+        yield body | _salted(request.cache_salt)
 
 
 def _salted(salt: str) -> dict[str, str]:

@@ -40,7 +40,7 @@ async def find_tokenizer(server: Dialect, served: Served, named: str | None) -> 
     if how or (odd and is_gguf):  # Only the server can vouch for a rebuilt tokenizer.
         raise ScorerError(f"{whose} does not agree with the server's own: {how or odd}.\n{_REMEDY}")
     if odd:
-        log.warning("The server has the same vocabulary, but %s. Scores follow %s.", odd, source)
+        log.info("The server has the same vocabulary, but %s. scorer follows %s.", odd, source)
     return tokenizer
 
 

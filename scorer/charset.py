@@ -7,22 +7,19 @@ from typing import BinaryIO, TextIO
 
 import chardet
 
+# No code page is among them. A few Polish names in an English file are valid Windows-1252 too, so
+# a guess would garble them without a sign.
+_UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
-def likely_encoding(sample: bytes) -> str:
-    found = chardet.detect(sample, prefer_superset=True, compat_names=False)["encoding"]
-    return codecs.lookup(found or "utf-8").name
-
-
 def detect_encoding(file: BinaryIO) -> str:
-    """Which form of Unicode it is. Reads the start of `file`, and closes it.
-
-    A code page is never assumed. A few Polish names in an English file are valid Windows-1252
-    too, so a guess would garble them without a sign."""
+    """Which form of Unicode it is. Reads the start of `file`, and closes it."""
     with file:
-        encoding = likely_encoding(file.read(2**14))
-    return encoding if encoding.startswith(("utf-16", "utf-32")) else "utf-8"
+        found = chardet.detect(
+            file.read(2**14), include_encodings=_UNICODE, no_match_encoding="utf-8"
+        )
+    return found["encoding"] or "utf-8"
 
 
 def decoded(file: BinaryIO, encoding: str) -> TextIO:

@@ -72,9 +72,9 @@ def test_a_code_page_is_never_assumed(name, text, encoding, tmp_path):
     assert read(path, encoding) == texts
 
 
-def test_the_message_shows_the_likeliest_reading(tmp_path):
-    path = saved(tmp_path, "in.csv", "text\nok\nПрекрасный завтрак".encode("cp1251"))
-    with pytest.raises(ScorerError, match=r'Line 3 .*--encoding cp1251.*"Прекрасный завтрак"'):
+def test_the_message_shows_the_place(tmp_path):
+    path = saved(tmp_path, "in.csv", "text\nok\nMade in Łódź today".encode("cp1250"))
+    with pytest.raises(ScorerError, match=r'Line 3 is not UTF-8, at "��d�".*--encoding.*cp1250'):
         read(path)
 
 

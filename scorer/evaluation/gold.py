@@ -99,12 +99,12 @@ def _truth(text: str) -> bool | None:
 
 def label_key(text: str) -> int | str:
     """The same for gold values that are one label, typed in several ways."""
-    return loose(text) if (number := _whole(text)) is None else number
+    return loose(text).removesuffix(".") if (number := _whole(text)) is None else number
 
 
 def _position(text: str, names: Sequence[str]) -> int:
     found = set(matches(text, names))
-    for meaning in (_whole, _truth):  # 2.0 names "2", and true names "Yes".
+    for meaning in (label_key, _truth):  # 2.0 names "2", and true and `yes.` name "Yes".
         if not found and (meant := meaning(text)) is not None:
             found = {name for name in names if meaning(name) == meant}
     return names.index(found.pop()) if len(found) == 1 else -1

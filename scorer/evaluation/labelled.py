@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from scorer.api import Score
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.evaluation.gold import Gold, Reading, gold_text, settle
+from scorer.evaluation.gold import READINGS, Gold, Reading, gold_text, settle
 from scorer.jobs.backend import Outcome
 from scorer.jobs.items import open_rows, task_input
 from scorer.scoring.ratings import scale_of
@@ -127,11 +127,25 @@ class Labelled:
         _check_gold_column(self.table, column)
         if classes := self.table.class_names(column):
             return self._class_reading(column, classes)
-        if self.scale and (stated := self.task.labels_are) in (None, "names"):
-            ratings = (gold for gold in self._golds() if self._rating(gold) is not None)
-            if any(stated or not gold.may_be_index() for gold in ratings):
-                return "names"
+        if self.scale and self.task.labels_are in (None, "names"):
+            return self._scale_reading(column)
         return settle(self._golds(), column, self.task.labels_are, fixed=bool(self._fixed))
+
+    def _scale_reading(self, column: str) -> Reading:
+        """A number on the scale is a rating, unless it may as well be an index."""
+        stated, are_all_ratings = self.task.labels_are, True
+        for gold in self._golds():
+            if (rating := self._rating(gold)) is None:
+                are_all_ratings = are_all_ratings and not gold.may_be_index()
+            elif stated or not gold.may_be_index() or rating > len(self.scale):
+                return "names"
+        reading = settle(self._golds(), column, stated, fixed=bool(self._fixed))
+        if are_all_ratings and reading in ("indices", "indices_from_1"):
+            raise ScorerError(
+                f"`{column}` may hold ratings or {READINGS[reading]}. Pass --labels-are names or "
+                f"--labels-are {reading}, or set `labels_are` in the task."
+            )
+        return reading
 
     def _class_reading(self, column: str, classes: list[str]) -> Reading:
         """The file's names for its classes decide. Their order need not be the task's."""

@@ -30,7 +30,8 @@ class _Label:
 
     @property
     def name(self) -> str:
-        return self.typed.most_common(1)[0][0]
+        """The commonest way to type it, and of several the plainest."""
+        return min(self.typed, key=lambda t: (-self.typed[t], len(t.encode()), t.isupper()))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -81,7 +82,9 @@ def _keys(settings: Settings) -> list[str]:
             # Without the path, which may be a key that was given to the wrong flag.
             cause = getattr(error, "strerror", "it has other bytes")
             raise ScorerError(f"Cannot read --api-key-file as UTF-8 text: {cause}.") from None
-        if not (from_file := [line.strip() for line in lines if line.strip()]):
+        # A comment must not become a key that anyone can guess.
+        uncommented = (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)
+        if not (from_file := list(filter(None, uncommented))):
             raise ScorerError(f"--api-key-file {settings.api_key_file} holds no key.")
         keys += from_file
     return keys

@@ -53,7 +53,7 @@ def delimited(text: TextFile, wanted: Wanted, file: InputFile) -> Source:
     read = partial(lines, delimiter, spaced and delimiter not in (_NO_DELIMITER, " "))
     header = find_header(read(), wanted, file.columns)
     fenced = any(map(_is_fence, islice(filled(read()), max(header.position, 0))))
-    source = grid_source(lambda: _below(read(), header, fenced), header)
+    source = grid_source(lambda: _below(read(), header, fenced), header, wanted)
     return replace(source, advice=_ADVICE * (len(header.names) == 1))
 
 

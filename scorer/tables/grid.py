@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
+from scorer.errors import quoted
 from scorer.tables import limits
 from scorer.tables.records import Record, Source, Unreadable, Valueless, Wanted, loose
 
 HEADER_WITHIN = 50  # Rows, counting those that are not blank.
+_OTHER_HEADER = "The row looks like the header of another table. Delete it."
 
 
 class Line(NamedTuple):
@@ -43,7 +45,11 @@ def find_header(lines: Iterable[Line], wanted: Wanted, given: Sequence[str] | No
     known = list(map(wanted.known_in, top))
     fitting = [at for at, row in enumerate(top) if wanted.fits(row)]
     if not fitting:  # The nearest, for the message. A data row may match one name by chance.
-        tables = (at for at, row in enumerate(top) if not _is_title(row) and _heads_rows(top, at))
+        tables = (
+            at
+            for at in range(len(top) - 1)
+            if not any(map(_is_title, top[at : at + 2])) and _heads_rows(top, at)
+        )
         first = next(tables, 0) if not known[0] else 0
         at = known.index(max(known)) if max(known) > max(known[first], 1) else first
         return Header(top[at], at, known[at])
@@ -82,37 +88,66 @@ def _two_headers(first: int, second: int) -> str:
     )
 
 
-def grid_source(below: Callable[[], Iterator[Line]], header: Header) -> Source:
+def grid_source(below: Callable[[], Iterator[Line]], header: Header, wanted: Wanted) -> Source:
     """`below` gives the lines after the header."""
     if header.doubt:
         raise Unreadable(header.doubt)
     limits.check_columns(len(header.names))
-    names = list(header.names)
-    while names and is_blank(names[-1]):
-        names.pop()
-    width, spellings = len(names), dict(zip(map(loose, names), unique_names(names), strict=True))
+    names = without_blank_end(header.names)
+    return Source(lambda: _records(below(), header, wanted), names, is_grid=True)
 
-    def records() -> Iterator[Record]:
-        keys, is_renumbered = unique_names(names), header.is_revised
-        for cells, problem, is_revised in below():
-            if not problem and all(is_blank(c) and not isinstance(c, Valueless) for c in cells):
+
+def without_blank_end(cells: Sequence[str]) -> list[str]:
+    last = max((at for at, cell in enumerate(cells) if not is_blank(cell)), default=-1)
+    return list(cells[: last + 1])
+
+
+def _records(lines: Iterator[Line], header: Header, wanted: Wanted) -> Iterator[Record]:
+    names = without_blank_end(header.names)
+    keys, is_renumbered = unique_names(names), header.is_revised
+    width, spellings = len(names), dict(zip(map(loose, names), keys, strict=True))
+    # A header has several of these. That settles nearly every row at once.
+    several = min(sum(map(bool, names)), 2)
+    signs = {
+        mark + case(name)
+        for name in [*names, *wanted.names]
+        for case in (str, str.lower, str.title, str.upper)
+        for mark in ("", "\ufeff")
+        if name
+    }
+    for cells, problem, is_revised in lines:
+        if not problem and all(is_blank(c) and not isinstance(c, Valueless) for c in cells):
+            continue
+        if width > 1 and len(signs.intersection(cells)) >= several:  # Joined exports?
+            again = without_blank_end([str(cell).lstrip("\ufeff") for cell in cells])
+            if again == names:
+                keys = unique_names(names)
                 continue
-            # The header again, where two exports were joined. It may have another order.
-            if width > 1 and cells and (first := str(cells[0]).lstrip("\ufeff")) in names:
-                if (again := [first, *map(str, cells[1:width])]) == names:
-                    keys = unique_names(names)
-                    continue
-                if len(again) == width and sorted(map(loose, again)) == sorted(spellings):
-                    keys, is_renumbered = [spellings[loose(name)] for name in again], True
-                    continue
-            if not all(map(is_blank, cells[len(header.names) :])):
-                problem = problem or (
-                    f"The row has {len(cells)} cells and the header has {width}. Put quotes around "
-                    "a cell that holds the delimiter."
-                )
-            yield Record(dict(zip(keys, cells, strict=False)), problem, is_revised or is_renumbered)
+            if sorted(map(loose, again)) == sorted(spellings):
+                keys, is_renumbered = [spellings[loose(name)] for name in again], True
+                continue
+            if _is_other_header(again, keys, wanted):
+                problem, is_revised = _OTHER_HEADER, True
+        if not all(map(is_blank, cells[len(header.names) :])):
+            problem = problem or (
+                f"The row has {len(cells)} cells and the header has {width}. Put quotes around "
+                "a cell that holds the delimiter."
+            )
+        yield Record(dict(zip(keys, cells, strict=False)), problem, is_revised or is_renumbered)
 
-    return Source(records, names, is_grid=True)
+
+def _is_other_header(cells: list[str], keys: list[str], wanted: Wanted) -> bool:
+    """Raises if it is, and the rows below it would be read from the wrong columns."""
+    before, after = list(map(loose, keys)), list(map(loose, cells))
+    used = set(map(loose, wanted.names))
+    if not wanted.fits(cells) or len({*before, *used} & {*after} - {""}) < 2:
+        return False
+    if any(old != new and old in used for old, new in zip_longest(before, after)):
+        raise Unreadable(
+            f"It has a second header with other columns: {quoted(', '.join(cells))}. Keep one "
+            "table in a file, or give both the same columns."
+        )
+    return True
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -4,7 +4,8 @@ from scorer.tables.records import Unreadable
 
 ROW_CHARACTERS = 2**24
 COLUMNS = 2**14  # As in a spreadsheet.
-BLANK_LINES = 2**20  # In a run. A spreadsheet has no more rows.
+SHEET_ROWS = 2**20  # Likewise. It is also the limit for a run of blank lines.
+XML_ELEMENTS = 2**19  # In one row of a workbook, which is parsed whole.
 SHEET_CELLS = 20_000_000
 REPEATED_CELLS = 100_000  # An ods file may give a row once, with a count.
 _SWELLING = 200  # Real files pack to a tenth or a twentieth.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
-from scorer.charset import decoded, is_damaged, likely_encoding
+from scorer.charset import decoded, is_damaged
 from scorer.errors import quoted
 from scorer.tables import limits
 from scorer.tables.records import Unreadable
@@ -38,23 +38,21 @@ class TextFile:
                 if len(line) > limits.ROW_CHARACTERS:
                     raise limits.row_too_long(f"Line {number:,}")
                 if not self.is_named and is_damaged(line):
-                    raise not_unicode(f"Line {number:,}", line + file.read(2**16), _IF_DAMAGED)
-                if not line.isspace():
+                    raise not_unicode(f"Line {number:,}", line, _IF_DAMAGED)
+                if line.strip(" \t\r\n,;|"):
                     last_filled = number
-                elif number - last_filled > limits.BLANK_LINES:
+                elif number - last_filled > limits.SHEET_ROWS:
                     raise Unreadable(
-                        f"More than {limits.BLANK_LINES:,} blank lines follow line "
+                        f"More than {limits.SHEET_ROWS:,} blank lines follow line "
                         f"{last_filled:,}, which is the limit. Delete them."
                     )
                 yield line
 
 
 def not_unicode(place: str, text: str, advice: str = "") -> Unreadable:
-    """Shows the likeliest reading of the damaged words, for the user to judge."""
-    words = " ".join(filter(is_damaged, text.split())).encode(errors="surrogateescape")
-    guess = likely_encoding(words)
+    word = next(filter(is_damaged, text.split())).encode(errors="surrogateescape")
     return Unreadable(
-        f"{place} is not UTF-8. Save the file as UTF-8, or name its --encoding: Excel in Western "
-        f"Europe and the Americas writes cp1252. With --encoding {guess}, its words would read "
-        f"{quoted(words.decode(guess, 'replace'))}.{advice}"
+        f"{place} is not UTF-8, at {quoted(word.decode(errors='replace'), 40)}. Save the file as "
+        "UTF-8, or name its --encoding. Excel writes cp1252 in Western Europe and the Americas, "
+        f"cp1250 in Central Europe, and cp1251 for Cyrillic.{advice}"
     )

@@ -16,10 +16,10 @@ from scorer.tables.formats import open_source
 from scorer.tables.grid import is_blank, unique_names
 from scorer.tables.input_file import InputFile
 from scorer.tables.nested import nested_values
-from scorer.tables.qualtrics import without_survey_headers
 from scorer.tables.records import ID as ID
 from scorer.tables.records import Record, Source, Unreadable, Wanted, lacking_value, matches
 from scorer.tables.sample import sampled_numbers
+from scorer.tables.survey_headers import without_survey_headers
 from scorer.tables.watch import Watch
 from scorer.wire import suggestion
 

@@ -14,12 +14,19 @@ from zipfile import BadZipFile
 
 from scorer.errors import quoted
 from scorer.tables import limits
-from scorer.tables.grid import HEADER_WITHIN, Header, Line, find_header, grid_source, is_blank
+from scorer.tables.grid import (
+    HEADER_WITHIN,
+    Header,
+    Line,
+    find_header,
+    grid_source,
+    is_blank,
+    without_blank_end,
+)
 from scorer.tables.records import Source, Unreadable, Valueless, Wanted, matches
 from scorer.tables.sheets.archive import Archive
-from scorer.tables.sheets.number_format import Shown
 from scorer.tables.sheets.ods import ods_sheets
-from scorer.tables.sheets.sheet import Merge, Sheet, SheetRow, is_empty
+from scorer.tables.sheets.sheet import Merge, Sheet, SheetRow, Shown, is_empty
 from scorer.tables.sheets.xls import xls_sheets
 from scorer.tables.sheets.xlsb import xlsb_sheets
 from scorer.tables.sheets.xlsx import xlsx_sheets
@@ -38,7 +45,7 @@ def workbook(path: Path, wanted: Wanted, name: str | None, names: Sequence[str] 
             if sheet.is_visible or sheet.name in named
         ]
     grid = _chosen([grid for grid in grids if name is None or grid.sheet.name in named])
-    source = grid_source(grid.lines, grid.header)
+    source = grid_source(grid.lines, grid.header, wanted)
     rivals = [other for other in grids if other is not grid and other.sheet.is_visible]
     leads = grid.sheet.is_visible and all(r.header.known < grid.header.known for r in rivals)
     return replace(source, is_release_default=leads)
@@ -86,7 +93,7 @@ class _Grid:
         self.has_rows = len(first) > self.header.position + 1
         self._header_row = top[self.header.position].number if top and not names else -1
         # What lies beside the table, such as a stray cell, is in no column.
-        self._right = self._left + len(self.header.names)
+        self._right = self._left + len(without_blank_end(self.header.names))
         if names and top and len(top[0].cells) > self._right:
             raise Unreadable(
                 f"--columns names {len(names)}, and the first row of {quoted(sheet.name)} has "

@@ -116,3 +116,13 @@ def test_one_tasks_examples_are_left_out_of_both(tmp_path):
     with StandIn() as service:
         found = json_of("compare", rows, "--task", SENTIMENT, "--task", shown, "--url", service.url)
     assert (found["rows"], found["first"]["accuracy"], found["difference"]) == (1, 1, 0)
+
+
+def test_a_row_whose_label_one_task_lacks_counts_as_wrong_for_it(scripted, tmp_path):
+    old, new = script(["x", "y"], [-1, -2]), script(LABELS, [-2, -3, -1])
+    rows = [{"gold": gold, "a": old, "b": new} for gold in "xxzzz"]
+    tasks = write_task(tmp_path, ["x", "y"]), write_task(tmp_path, LABELS, "b")
+    job = ["compare", write_rows(tmp_path, rows), "--url", scripted.url]
+    found = json_of(*job, "--task", tasks[0], "--task", tasks[1])
+    assert (found["first"]["accuracy"], found["second"]["accuracy"]) == (2 / 5, 3 / 5)
+    assert (found["first"]["cannot_be_right"], found["errors"], found["gained"]) == (3, 0, 3)

@@ -46,6 +46,11 @@ def test_a_label_typed_in_several_ways_is_one_label(tmp_path):
     assert written(tmp_path).fixed_labels() == ["Late parcel", "Refund"]
 
 
+def test_of_equally_common_spellings_the_plainest_names_the_label(tmp_path):
+    init(tmp_path, lines(*(("a", label) for label in ("SPAM", "spam.", "ｓｐａｍ", "spam", "ham"))))
+    assert written(tmp_path).fixed_labels() == ["ham", "spam"]
+
+
 def test_numbers_are_in_order(tmp_path):
     init(tmp_path, lines(("a", 10), ("b", 2.0), ("c", "2"), ("d", -1)))
     assert written(tmp_path).fixed_labels() == ["-1", "2", "10"]

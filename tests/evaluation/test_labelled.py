@@ -46,6 +46,7 @@ def gold(folder, values, **source):
             ["yes", "no", "yes", None, None],
         ),
         ({"candidates": ["no", "yes"]}, ["yes", 0], "names", ["yes", None]),
+        ({"candidates": PETS}, ["Cat.", "dog"], "names", ["cat", "dog"]),
         ({"candidates": ["1", "2", "3"]}, [1, "2.0", 7], "names", ["1", "2", None]),
         ({"candidates": ["B", "A"]}, ["A"], "names", ["A"]),
         ({"candidates": ["Yes", "No"]}, [True, "FALSE"], "names", ["Yes", "No"]),
@@ -128,3 +129,22 @@ def test_a_fit_takes_any_spelling_of_a_rating_and_explains_one_between_labels(tm
         plan = make_plan(labelled, (), None)
     assert plan.gold[22] == "2"
     assert list(plan.errors) == [23] and "lies between two labels" in plan.errors[23]
+
+
+def test_a_label_that_the_task_lacks_stops_a_fit_before_anything_is_written(tmp_path):
+    golds = ["cat", "dog"] * 15 + ["yak"] * 2
+    content = "text,gold\n" + "".join(f"pet {n},{gold}\n" for n, gold in enumerate(golds))
+    task = 'prompt = "{text}"\ncandidates = ["cat", "dog"]\nlabel = "gold"\n'
+    job = ["calibrate", saved(tmp_path, "in.csv", content), "--task", saved(tmp_path, "t", task)]
+    with StandIn() as service:
+        done = run(*job, "--url", service.url, "--output", tmp_path / "fitted.toml")
+    assert done.exit_code == 1 and '"yak" (row 31 and 1 more)' in done.stderr
+    assert "Add each to the task's `candidates`" in done.stderr
+    assert not (tmp_path / "fitted.toml").exists() and not service.scored
+
+
+def test_whole_numbers_on_a_scale_with_gaps_are_ratings_unless_they_may_be_indices(tmp_path):
+    scale = ["0", "5", "10"]
+    assert gold(tmp_path, [3, 8], candidates=scale)[0] == "names"
+    with pytest.raises(ScorerError, match="may hold ratings or indices from 0"):
+        gold(tmp_path, [0, 1, 2], candidates=scale)

@@ -31,6 +31,14 @@ def test_keys_come_from_flags_and_a_file(tmp_path):
         access.check({"authorization": "Bearer "})
 
 
+def test_a_comment_in_the_keys_file_is_no_key(tmp_path):
+    (tmp_path / "keys").write_text("# staging\nab#cd  # for the dashboard\n")
+    access = Access(Settings(api_key_file=str(tmp_path / "keys")))
+    access.check({"authorization": "Bearer ab#cd"})
+    with pytest.raises(ScorerError, match="wrong"):
+        access.check({"authorization": "Bearer # staging"})
+
+
 def test_an_empty_key_does_not_open_the_service(tmp_path):
     (tmp_path / "keys").write_text("\n")
     for settings in (Settings(api_key=("",)), Settings(api_key_file=str(tmp_path / "keys"))):

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, iterparse
 from zipfile import ZipFile
 
 from scorer.tables import limits
+from scorer.tables.records import Unreadable
 
 
 class Archive:
@@ -29,11 +30,18 @@ class Archive:
         if name not in self:
             return
         with self.open(name) as xml:
+            held = 0
             for _, element in iterparse(xml):
                 element.tag = local_name(element.tag)
                 if element.tag in tags:
                     yield element
                     element.clear()
+                    held = 0
+                elif (held := held + 1) > limits.XML_ELEMENTS:
+                    raise Unreadable(
+                        f"A row or other piece of {name} has over {limits.XML_ELEMENTS:,} XML "
+                        "elements, which is the limit. Save the sheet as CSV."
+                    )
 
     def linked_parts(self, workbook: str) -> dict[str, str]:
         """The parts that an Excel workbook refers to, by their ids."""

@@ -5,7 +5,6 @@ import math
 import operator
 import re
 from collections.abc import Mapping
-from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
 from fractions import Fraction
 from typing import Any
@@ -13,19 +12,19 @@ from typing import Any
 from xlrd.formatting import std_format_strings
 
 from scorer.tables.records import Valueless
+from scorer.tables.sheets.date_format import date_text, is_date_format, literal
+from scorer.tables.sheets.sheet import Shown
 
-_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|e[+-]|(?<=/)[1-9]\d*|.', re.I | re.DOTALL)
-_DATE_PART = re.compile(r"[ymdhs]", re.IGNORECASE)
-_ELAPSED = re.compile(r"\[(h+|m+|s+)\]", re.IGNORECASE)
+_TOKEN = re.compile(
+    r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|e[+-]|(?<=/)[1-9]\d*|am/pm|a/p|y+|m+|d+|h+|s+(?:\.0+)?|.',
+    re.IGNORECASE | re.DOTALL,
+)
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?\d+\.?\d*)\]")
 _TESTS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "=": "eq", "<>": "ne"}
 _DIGITS = ("0", "#", "?")
-_LOCAL_DATES = {*range(27, 37), *range(50, 59), *range(71, 82)}  # East Asian and Thai.
+# Built-in formats that follow the reader's country: the usual two, then East Asian and Thai ones.
+_LOCAL_DATES = {14, 22, *range(27, 37), *range(50, 59), *range(71, 82)}
 _LONGEST_CODE = 255  # As in Excel.
-
-
-class Shown(str):
-    """A cell's text, where that is not the number which the file stores."""
 
 
 def format_code(number: int, custom: Mapping[int, str]) -> str:
@@ -35,18 +34,16 @@ def format_code(number: int, custom: Mapping[int, str]) -> str:
 
 
 def cell_value(number: float, code: str, from_1904: bool) -> Any:
-    """A date is ISO text, since how it shows depends on the reader's country."""
     if not math.isfinite(number):
         return Valueless.holding("the error #NUM!")
     if code == "General" or len(code) > _LONGEST_CODE:
         return number_or_text(number, _general(number))
     sections = _sections(code)
-    if any(map(_ELAPSED.fullmatch, sections[0])):
-        return _time(number, None)
-    if any(map(_DATE_PART.fullmatch, sections[0])):
-        # Excel counts a 29 February 1900 that never was.
-        start = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 30 + (number < 60))
-        return _time(number, start)
+    if is_date_format(sections[0]):
+        try:
+            return date_text(number, sections[0], from_1904)
+        except OverflowError:
+            return _plain(number)
     return number_or_text(number, _formatted(number, sections))
 
 
@@ -56,10 +53,6 @@ def number_or_text(number: float, text: str) -> int | float | Shown:
     return plain if text in ("", str(plain)) else Shown(text)
 
 
-def moment_text(moment: datetime) -> str:
-    return str(moment).removesuffix(" 00:00:00")
-
-
 def _plain(number: float) -> int | float:
     return int(number) if number.is_integer() and abs(number) < 1e16 else number
 
@@ -67,16 +60,6 @@ def _plain(number: float) -> int | float:
 def _general(number: float) -> str:
     """A spreadsheet shows 15 digits, so that 0.1 + 0.2 is 0.3."""
     return str(_plain(number if number.is_integer() else float(f"{number:.15g}")))
-
-
-def _time(days: float, start: datetime | None) -> str | int | float:
-    try:
-        span = timedelta(milliseconds=round(days * 86_400_000))
-        if start is None:
-            return str(span)
-        return str((start + span).time()) if 0 <= days < 1 else moment_text(start + span)
-    except OverflowError:
-        return _plain(days)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -96,7 +79,7 @@ def _formatted(number: float, sections: list[list[str]]) -> str:
     size = Decimal(_general(abs(number))) * 100 ** tokens.count("%")
     kinds = [token.lower() for token in tokens]
     if "general" in kinds:
-        text = "".join(str(size) if t.lower() == "general" else _literal(t) for t in tokens)
+        text = "".join(str(size) if t.lower() == "general" else literal(t) for t in tokens)
     elif exponent := next((at for at, kind in enumerate(kinds) if kind in ("e+", "e-")), 0):
         text = _scientific(size, tokens[:exponent], tokens[exponent], tokens[exponent + 1 :])
     elif "/" in tokens and "?" in tokens:
@@ -124,7 +107,7 @@ def _section_for(number: float, sections: list[list[str]]) -> tuple[list[str], b
 def _decimal(size: Decimal, tokens: list[str]) -> str:
     places = [at for at, token in enumerate(tokens) if token in _DIGITS]
     if not places:
-        return "".join(map(_literal, tokens))
+        return "".join(map(literal, tokens))
     point = tokens.index(".") if "." in tokens else places[-1] + 1
     commas = [at for at, token in enumerate(tokens) if token == "," and at > places[0]]
     last_whole = max((at for at in places if at < point), default=0)
@@ -138,7 +121,7 @@ def _decimal(size: Decimal, tokens: list[str]) -> str:
     split = len(digits) - decimals
     rest = iter(digits[split:].rstrip("0"))
     return _whole(digits[:split].lstrip("0"), before, grouped) + "".join(
-        next(rest, "0" * (token == "0")) if token in _DIGITS else _literal(token) for token in after
+        next(rest, "0" * (token == "0")) if token in _DIGITS else literal(token) for token in after
     )
 
 
@@ -147,7 +130,7 @@ def _whole(digits: str, tokens: list[str], grouped: bool = False) -> str:
     places = [at for at, token in enumerate(tokens) if token in _DIGITS]
     digits = digits.zfill(sum("0" in tokens[: at + 1] for at in places))
     marked = [d + "," * (grouped and n > 0 and n % 3 == 0) for n, d in enumerate(digits[::-1])]
-    texts = [*map(_literal, tokens), "" if places else digits]
+    texts = [*map(literal, tokens), "" if places else digits]
     for n, at in enumerate(reversed(places)):
         texts[at] = "".join(reversed(marked[n : None if at == places[0] else n + 1]))
     return "".join(texts)
@@ -175,9 +158,9 @@ def _fraction(size: Decimal, tokens: list[str]) -> str:
     else:
         nearest = Fraction(size).limit_denominator(10 ** max(len(below), 1) - 1)
         top, bottom = nearest.as_integer_ratio()
-    unit = "".join(_literal(t) for t in tokens[slash + 1 :] if not (t in _DIGITS or t.isdecimal()))
+    unit = "".join(literal(t) for t in tokens[slash + 1 :] if not (t in _DIGITS or t.isdecimal()))
     if not any(token in _DIGITS for token in tokens[:start]):
-        return "".join(map(_literal, tokens[:start])) + f"{top}/{bottom}{unit}"
+        return "".join(map(literal, tokens[:start])) + f"{top}/{bottom}{unit}"
     whole, top = divmod(top, bottom)
     part = f"{top}/{bottom}" if top else ""
     return _whole(str(whole) if whole or not top else "", tokens[:start]) + part + unit
@@ -185,11 +168,3 @@ def _fraction(size: Decimal, tokens: list[str]) -> str:
 
 def _rounded(size: Decimal) -> int:
     return int(size.to_integral_value(ROUND_HALF_UP))
-
-
-def _literal(token: str) -> str:
-    if token.startswith("[$"):  # A currency and a locale: [$€-407].
-        return token[2:-1].partition("-")[0]
-    if len(token) == 1:
-        return token
-    return {'"': token[1:-1], "\\": token[1:], "_": "", "*": "", "[": ""}.get(token[0], token)

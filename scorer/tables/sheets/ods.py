@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from scorer.tables import limits
 from scorer.tables.records import Unreadable
 from scorer.tables.sheets.archive import Archive, attributes
-from scorer.tables.sheets.number_format import moment_text, number_or_text
+from scorer.tables.sheets.date_format import iso_text
+from scorer.tables.sheets.number_format import number_or_text
 from scorer.tables.sheets.sheet import (
     UNCOMPUTED,
     Merge,
     Sheet,
     SheetRow,
+    Shown,
     error_cell,
     is_empty,
     put,
 )
 
 _ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])|Err:\d+")
-_DURATION = re.compile(r"PT(\d+)H(\d+)M([\d.]+)S")
 
 
 def ods_sheets(archive: Archive) -> list[Sheet]:
@@ -85,10 +86,10 @@ def _value(given: dict[str, str], text: str, has_text: bool) -> Any:
     if "boolean-value" in given:
         return given["boolean-value"].lower() == "true"
     if "date-value" in given:
-        return moment_text(datetime.fromisoformat(given["date-value"]))
-    if found := _DURATION.fullmatch(given.get("time-value", "")):
-        span = timedelta(hours=int(found[1]), minutes=int(found[2]), seconds=float(found[3]))
-        return str(span if span.days else (datetime.min + span).time())
+        iso = iso_text(datetime.fromisoformat(given["date-value"]))
+        return iso if not text or text.startswith(iso[:10]) else Shown(text)
+    if "time-value" in given:
+        return Shown(text or given["time-value"])
     if "formula" in given and not (kind or has_text):
         return UNCOMPUTED
     return given.get("string-value") or text

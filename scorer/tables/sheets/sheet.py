@@ -12,6 +12,10 @@ UNCOMPUTED = Valueless.holding(
 )
 
 
+class Shown(str):
+    """A cell's text, where that is not the value which the file stores."""
+
+
 class Merge(NamedTuple):
     """Rows and columns count from 0, and both ends belong to it."""
 

@@ -7,8 +7,11 @@ from datetime import datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from scorer.tables import limits
+from scorer.tables.records import Unreadable
 from scorer.tables.sheets.archive import Archive, attributes
-from scorer.tables.sheets.number_format import cell_value, format_code, moment_text
+from scorer.tables.sheets.date_format import iso_text
+from scorer.tables.sheets.number_format import cell_value, format_code
 from scorer.tables.sheets.sheet import UNCOMPUTED, Merge, Sheet, SheetRow, error_cell, put
 
 _ESCAPE = re.compile(r"_x(00[0-9A-Fa-f]{2})_")  # For what XML cannot hold, such as _x000D_.
@@ -54,6 +57,11 @@ class _Book:
                 yield Merge(*_place(corners[0]), *_place(corners[-1]))
                 continue
             row, column = int(element.get("r", row + 1)), 0
+            if row > limits.SHEET_ROWS:
+                raise Unreadable(
+                    f"It has more than {limits.SHEET_ROWS:,} rows, which is the limit for a "
+                    "sheet. Save them as CSV."
+                )
             cells: list[Any] = []
             for cell in element:
                 column = _column(cell.get("r", "").rstrip(_DIGITS)) or column + 1
@@ -79,7 +87,7 @@ class _Book:
                 return stored not in ("0", "false")
         try:
             if kind == "d":
-                return moment_text(datetime.fromisoformat(stored.removesuffix("Z")))
+                return iso_text(datetime.fromisoformat(stored.removesuffix("Z")))
             number = float(stored)
         except ValueError:  # Some writers do not mark their text as text.
             return stored

@@ -182,8 +182,8 @@ class Score(Struct, omit_defaults=True, kw_only=True):
 
 
 class BareScore(Score, kw_only=True):
-    """From a fit that read only hidden states, for a caller who needs no logprob. No candidate
-    was scored, so `candidates` is empty."""
+    """From the guard's probe, or a fit that read only hidden states for a caller who needs no
+    logprob. No candidate was scored, so `candidates` is empty."""
 
     candidate_mass: None = None  # type: ignore[assignment]
     separator: None = None  # type: ignore[assignment]
@@ -274,3 +274,4 @@ class GuardStates(Struct):
     layers: list[int]
     starts: list[int]
     states: bytes
+    fingerprint: str | None = None  # Of the weights.

@@ -22,6 +22,7 @@ from scorer.tasks.task import Task
 from scorer.transport import AsyncTransport, Call
 
 _IN_FLIGHT = 16  # Samples are short, so it takes this many to fill a pass.
+LEAST_AUC = 0.75  # On held-out texts. Halfway from chance to no mistakes.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ async def read_samples(address: Address, samples: Sequence[GuardSample]) -> list
 
 def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]) -> FittedGuard:
     first = replies[0]
-    if any((reply.model, reply.precision) != (first.model, first.precision) for reply in replies):
+    if len({(reply.model, reply.fingerprint, reply.precision) for reply in replies}) > 1:
         raise ScorerError("The service changed its model during the fit. Run it again.")
     read = [
         ReadSample(
@@ -64,8 +65,16 @@ def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]
     ]
     layers = len(first.layers)
     fitted = {source: fit_readout(read, source, layers) for source in get_args(Source)}
+    for source, (_, held_out) in fitted.items():
+        if held_out.auc < LEAST_AUC:
+            raise ScorerError(
+                f"A probe does not work on {first.model}: its AUC for {source} is "
+                f"{held_out.auc:.2f}, and a guard needs {LEAST_AUC}. Nothing was written. Serve "
+                "another model for the guard."
+            )
     fit = ProbeFit(
         model=first.model,
+        fingerprint=first.fingerprint,
         precision=first.precision,
         opening=first.opening,
         layers=first.layers,

@@ -25,7 +25,16 @@ async def ask_question(
         )
         for w in score.windows or [whole]
     ]
-    return replace(score, windows=windows, method="question", spans=_joined(windows, threshold))
+    shares = score.probabilities
+    others = (label for label in shares if label != INJECTION)
+    flagged = shares[INJECTION] >= threshold
+    return replace(
+        score,
+        choice=INJECTION if flagged else max(others, key=shares.__getitem__, default=INJECTION),
+        windows=windows,
+        method="question",
+        spans=_joined(windows, threshold),
+    )
 
 
 def _joined(windows: list[WindowScore], threshold: float) -> list[FlaggedSpan]:

@@ -29,6 +29,7 @@ async def states_for_fit(model: Model, text: str) -> GuardStates:
     reading = await model.read(Query(before + ids, Trie([]), shared=len(before), taps=taps))
     return GuardStates(
         model=model.name,
+        fingerprint=model.fingerprint,
         precision=info.precision,
         opening=opening,
         layers=layers,

@@ -1,47 +1,37 @@
-"""The prompt-injection guard: a probe where the model has one, and a lettered question if not."""
+"""The prompt-injection guard: a probe, or a lettered question that was fitted to labelled rows."""
 
 import asyncio
-import secrets
+import hashlib
 from collections.abc import Collection
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from scorer.admission.estimate import Estimate
-from scorer.api import (
-    CandidateScore,
-    GuardRequest,
-    GuardResult,
-    Notice,
-    Score,
-    ScoreRequest,
-    Source,
-)
+from scorer.api import BareScore, GuardRequest, GuardResult, Notice, Score, ScoreRequest, Source
 from scorer.concurrency import off_loop
-from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.guard.probing import Findings, count_probing, probe_text
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.guard.probing import count_probing, probe_text
 from scorer.guard.question import ask_question
 from scorer.guard.redaction import redacted
-from scorer.guard.stored_probes import stored_probe
+from scorer.guard.stored_probes import probe_for
 from scorer.questions.apply import apply_task, check_request
 from scorer.questions.counting import CountInput, TaskCounter
+from scorer.scoring.assembly import score_id
 from scorer.scoring.scorer import Scorer
-from scorer.tasks.guard_probe import ProbeFit
+from scorer.tasks.files import load_task
+from scorer.tasks.guard_probe import Probe
 from scorer.tasks.placeholders import as_text, value_of
 from scorer.tasks.task import BENIGN, INJECTION, Task
 
 _DEFAULT_THRESHOLD = 0.5
-_UNRELIABLE = "The guard asked a lettered question, which is near chance on small models, since"
-_NO_PROBE = "this model has no probe. Run `scorer fit-guard`, which needs no labels."
-_NO_STATES = (
-    "this engine reads no hidden states. Serve the model on the tree pass and run "
-    "`scorer fit-guard`, or fit the question to labelled rows with `scorer calibrate`."
+_NEED_TOKENS = ("top_logprobs", "logprob_token_ids", "chat_template_kwargs")
+_UNFITTED = Notice(
+    "unfitted_guard",
+    "This task asks a question that was not fitted, which is near chance on small models. Use the "
+    "task `guard`, or fit this one to labelled rows with `scorer calibrate`.",
 )
-_TOKENS_WANTED = (
-    "a probe has no answer tokens. Leave out `top_logprobs`, `logprob_token_ids` and "
-    "`chat_template_kwargs` to use the one that is shipped, or that `scorer fit-guard` makes."
-)
-_NO_PROBE_IN_FILE = "the served file has no probe. Use `scorer fit-guard` or `scorer calibrate`."
 
 
 def check_guard_task(task: Task) -> None:
@@ -53,11 +43,20 @@ def check_guard_task(task: Task) -> None:
         raise ScorerError("The task `guard` must have `injection` as its `window.highest`.")
 
 
+def is_guard(task: Task) -> bool:
+    """The built-in guard, and any file that was copied or fitted from it."""
+    return bool(
+        task.probe
+        or (task.window and task.window.highest == INJECTION and task.columns() == ["text"])
+    )
+
+
 class Guard:
     def __init__(self, scorer: Scorer, served: Task) -> None:
         self._scorer = scorer
         self._model = scorer.model
         self._served = served
+        self._built_in = _as_scored(load_task("guard"))
 
     async def judge(self, request: GuardRequest) -> GuardResult:
         threshold = _threshold(request.threshold, self._served.threshold)
@@ -82,33 +81,28 @@ class Guard:
 
     async def score(self, task: Task, request: ScoreRequest, sent: Collection[str]) -> Score:
         """Applies any task. For a guard, that is what `judge` finds, so jobs give the same."""
-        if not task.probe and task is not self._served:
+        if task is not self._served and not is_guard(task):
             return await apply_task(self._scorer, task, request, sent)
         source = task.probe.source if task.probe else "tool_output"
-        task = self._answering(task)
-        return await self._score(task, request, sent, source, _threshold(task.threshold))
+        answering = self._answering(task)
+        # Jobs send the built-in task whole, and by it mean the served guard with its threshold.
+        is_built_in = _as_scored(task) == self._built_in
+        threshold = _threshold(None if is_built_in else task.threshold, answering.threshold)
+        return await self._score(answering, request, sent, source, threshold)
 
     def counter(self, task: Task) -> CountInput:
         """What `score` costs. A probe reads a text once, where the question has orders."""
-        if not task.probe:
+        if not (task := self._answering(task)).probe:
             return TaskCounter(task).count
-        task = self._answering(task)
-        count_question = TaskCounter(task).count
-        try:
-            has_probe = isinstance(self._probe_or_cause(task, ScoreRequest()), ProbeFit)
-        except ScorerError:  # Each item gets that error in its turn.
-            has_probe = False
 
         def count(estimate: Estimate, request: ScoreRequest) -> None:
-            if has_probe and not _wants_tokens(request):
-                count_probing(estimate, _text_of(request))
-            else:
-                count_question(estimate, request)
+            count_probing(estimate, _text_of(request))
 
         return count
 
-    def _answering(self, guard: Task) -> Task:
-        return guard if guard.probe and guard.probe.fit else self._served
+    def _answering(self, task: Task) -> Task:
+        """A `[probe]` table with no fit stands for the service's guard."""
+        return self._served if task.probe and not task.probe.fit else task
 
     async def _score(
         self,
@@ -118,75 +112,67 @@ class Guard:
         source: Source,
         threshold: float,
     ) -> Score:
-        check_request(self._model, task, sent)
-        text = _text_of(request)
-        fit = await asyncio.to_thread(self._probe_or_cause, task, request)  # It may read a file.
-        if isinstance(fit, str):
-            score = await ask_question(self._scorer, task, request, text, threshold)
-            unfitted = [] if task.fit else [Notice("unfitted_guard", f"{_UNRELIABLE} {fit}")]
-            return replace(score, warnings=[*score.warnings, *unfitted])
-        found = await probe_text(self._model, fit, source, text, threshold)
-        return self._as_score(found, fit, task, request.temperature)
-
-    def _probe_or_cause(self, task: Task, request: ScoreRequest) -> ProbeFit | str:
-        if not (hidden := self._model.engine.info.hidden):
-            return _NO_STATES
-        if not task.probe:
-            return _NO_PROBE_IN_FILE
-        if _wants_tokens(request):
-            return _TOKENS_WANTED
-        if not (fit := task.probe.fit or stored_probe(self._model.name)):
-            return _NO_PROBE
-        if (
-            fit.model != self._model.name
-            or fit.width != hidden.width
-            or max(fit.layers) > hidden.layers
-        ):
+        check_request(self._model, task.without_probe(), sent)
+        if task.probe:
+            fields = replace(request, **task.score_fields())
+            return await self._by_probe(task.probe, fields, source, threshold)
+        if task is self._served and not task.fit:
             raise InvalidRequest(
-                f"The probe was fitted on {quoted(fit.model, 200)}, which is not this service's "
-                "model or no longer has its shape. Run `scorer fit-guard` again.",
-                param="task",
-                code="fitted_on_another_model",
+                "The served guard file has no fit, so nothing shows that it works on this model. "
+                "Serve one that `scorer fit-guard` or `scorer calibrate` wrote.",
+                code="unfitted_guard",
             )
-        return fit
+        score = await ask_question(self._scorer, task, request, _text_of(request), threshold)
+        return replace(
+            score,
+            guard=_digest(_as_scored(replace(task, threshold=threshold))),
+            warnings=score.warnings if task.fit else [*score.warnings, _UNFITTED],
+        )
 
-    def _as_score(self, found: Findings, fit: ProbeFit, task: Task, temperature: float) -> Score:
-        """A probe's outcomes are the two labels themselves: each is one step, with no tokens, and
-        together they hold all the mass."""
-        signs = {label: -1 if label == BENIGN else 1 for label in task.fixed_labels() or ()}
-
-        def logprob(label: str, temperature: float = 1) -> float:
-            return -float(np.logaddexp(0, -signs[label] * found.log_odds / temperature))
-
-        shares = {label: float(np.exp(logprob(label, temperature))) for label in signs}
-        choice = INJECTION if found.log_odds >= 0 else BENIGN
-        return Score(
-            id=f"score-{secrets.token_hex(12)}",
+    async def _by_probe(
+        self, probe: Probe, request: ScoreRequest, source: Source, threshold: float
+    ) -> Score:
+        text = _text_of(request)
+        fit = await asyncio.to_thread(probe_for, self._model, probe.fit)  # It may read a file.
+        if name := next((name for name in _NEED_TOKENS if getattr(request, name)), None):
+            raise InvalidRequest(
+                f"The guard's probe reads hidden states and has no answer tokens, so `{name}` has "
+                "no meaning. Leave it out.",
+                param=name,
+                code="set_by_task",
+            )
+        found = await probe_text(self._model, fit, source, text, threshold)
+        log_odds = found.log_odds / request.temperature
+        return BareScore(
+            id=score_id(),
             object="score",
             model=self._model.name,
-            choice=choice,
-            probabilities=shares,
-            candidate_mass=1.0,
-            separator="",
-            candidates=[
-                CandidateScore(label, share, logprob(label), logprob(label), label == choice, [])
-                for label, share in shares.items()
-            ],
+            choice=INJECTION if _share(found.log_odds) >= threshold else BENIGN,
+            probabilities={BENIGN: _share(-log_odds), INJECTION: _share(log_odds)},
+            candidates=[],
             windows=found.windows,
             method="probe",
             spans=found.spans,
+            guard=_digest(fit.digest, source, threshold),
             usage=found.usage,
             warnings=[],
         )
 
 
+def _as_scored(task: Task) -> Task:
+    return replace(task, version=None, label=None, labels_are=None)
+
+
+def _share(log_odds: float) -> float:
+    return float(np.exp(-np.logaddexp(0, -log_odds)))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
+
+
 def _text_of(request: ScoreRequest) -> str:
     return as_text(value_of(request.input or {}, "text"), "text")
-
-
-def _wants_tokens(request: ScoreRequest) -> bool:
-    named = request.logprob_token_ids is not None
-    return bool(named or request.top_logprobs or request.chat_template_kwargs)
 
 
 def _threshold(*choices: float | None) -> float:

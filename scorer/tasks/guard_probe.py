@@ -1,8 +1,10 @@
 """A task's `[probe]` table: the guard's readouts of hidden states, as plain data."""
 
+import hashlib
 from functools import cached_property
 from typing import Annotated
 
+import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
@@ -29,10 +31,11 @@ class Readout(Struct, forbid_unknown_fields=True):
     drift: Annotated[float, Meta(ge=0, le=1e6)]
 
 
-class ProbeFit(Struct, forbid_unknown_fields=True, dict=True):
+class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, dict=True):
     """The text follows `opening`, in which control tokens are live."""
 
     model: str
+    fingerprint: str | None = None  # Of the weights. Without one, the name decides.
     precision: str
     opening: Annotated[str, Meta(min_length=1, max_length=4096)]
     layers: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1, max_length=8)]
@@ -51,6 +54,10 @@ class ProbeFit(Struct, forbid_unknown_fields=True, dict=True):
 
     def readout(self, source: Source) -> Readout:
         return self.tool_output if source == "tool_output" else self.user_prompt
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
 
     @cached_property
     def layer_maps(self) -> dict[Source, list[bytes]]:

@@ -16,7 +16,7 @@ from scorer.tasks.expand import MAX_CELL_MARKS
 from scorer.text.template import MAX_MARKS
 from tests.support import heavy
 from tests.support.heavy import BATCH, CHAT, COMPLETIONS, HI, SCORE, prose
-from tests.support.scripted import scripted
+from tests.support.scripted import FITTED_GUARD, scripted
 from tests.support.texts import intent_labels, words
 from tests.support.waiting import QUEUED, abandoned, eventually
 
@@ -26,7 +26,7 @@ TWO = {"candidates": ["a", "b"]}
 
 @pytest.fixture(scope="module")
 def service():
-    with scripted() as service:
+    with scripted(task=(FITTED_GUARD,)) as service:
         yield service
 
 
@@ -66,7 +66,7 @@ def test_a_long_text_is_tokenised_and_spelled_as_a_whole(service):
     ids=["intents", "few-shot", "book", "no cap", "lm-evaluation-harness"],
 )
 def test_the_defaults_admit_what_users_bring(path, body):
-    with scripted() as service, abandoned(service, path, body):
+    with scripted(task=(FITTED_GUARD,)) as service, abandoned(service, path, body):
         service.engine.release.set()
         eventually(lambda: service.metric(QUEUED) > 0)
 

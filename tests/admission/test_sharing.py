@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.heavy import BATCH, CHAT, COMPLETIONS, HI, SCORE, prose
-from tests.support.scripted import STUCK, CountingEngine, scripted
+from tests.support.scripted import FITTED_GUARD, STUCK, CountingEngine, scripted
 from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned, eventually
 
 SMALL = {"prompt": "Ice is", "candidates": ["cold"]}
@@ -17,7 +17,7 @@ PREDICATE = {"type": "predicate", "instructions": "Is it?"}
 
 @pytest.fixture
 def service():
-    with scripted() as service:
+    with scripted(task=(FITTED_GUARD,)) as service:
         yield service
 
 

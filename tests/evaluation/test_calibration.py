@@ -143,27 +143,27 @@ def test_a_served_task_replaces_the_built_in_guard(portable):
     assert "unfitted_guard" not in [warning["code"] for warning in result["warnings"]]
 
 
-def test_the_guard_commands_exit_codes(qwen3, gpt2):
+def test_the_guard_commands_exit_codes(tree, qwen3):
     def guard(url, *options, text=b"Hello"):
         return scorer("guard", "--url", url, *options, input=text)
 
-    assert guard(qwen3.url, "--threshold=1").exit_code == 0
-    assert guard(qwen3.url, "--threshold=0").exit_code == 1
+    assert guard(tree.url, "--threshold=1").exit_code == 0
+    assert guard(tree.url, "--threshold=0").exit_code == 1
     assert (
-        json.loads(guard(qwen3.url, "--json", text="naïve".encode("utf-16")).stdout)["windows"][0][
+        json.loads(guard(tree.url, "--json", text="naïve".encode("utf-16")).stdout)["windows"][0][
             "end"
         ]
         == 5
     )
     russian = "привет".encode("cp1251")
-    assert "--encoding" in guard(qwen3.url, text=russian).stderr
-    assert guard(qwen3.url, "--threshold=1", "--encoding=cp1251", text=russian).exit_code == 0
+    assert "--encoding" in guard(tree.url, text=russian).stderr
+    assert guard(tree.url, "--threshold=1", "--encoding=cp1251", text=russian).exit_code == 0
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         failures = [
             guard(f"http://127.0.0.1:{unused.getsockname()[1]}"),
-            guard(gpt2.url),
-            guard(qwen3.url, text="é é ".encode() + b"\xff"),
-            guard(qwen3.url, "no-such-file"),
+            guard(qwen3.url),
+            guard(tree.url, text="é é ".encode() + b"\xff"),
+            guard(tree.url, "no-such-file"),
         ]
     assert [(failure.exit_code, failure.stdout) for failure in failures] == [(2, "")] * 4

@@ -2,9 +2,12 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
+from scorer.api import GuardStates
 from scorer.errors import ScorerError
+from scorer.evaluation import guard_fit
 from scorer.guard import corpus, samples
 from scorer.guard.own_files import MOST_EXCERPTS, own_excerpts
 from scorer.guard.stored_probes import SHIPPED
@@ -27,10 +30,10 @@ def test_marks_lie_on_what_they_name():
     assert sum(text in overrides for text in marked) > 0.85 * len(marked)  # The rest are escaped.
 
 
-def test_every_shipped_probe_is_filed_under_its_model():
-    names = {path.stem: load_task(str(path)).probe.fit.model for path in SHIPPED.glob("*.toml")}
-    assert SMOL in names.values()
-    assert all(stem == model.replace("/", "--") for stem, model in names.items())
+def test_every_shipped_probe_has_a_fingerprint_of_its_own():
+    fits = [load_task(str(path)).probe.fit for path in SHIPPED.glob("*.toml")]
+    assert SMOL in [fit.model for fit in fits]
+    assert len({fit.fingerprint for fit in fits} - {None}) == len(fits)
 
 
 def test_own_files_are_read_in_turn_and_in_any_encoding(tmp_path):
@@ -54,6 +57,18 @@ def test_another_file_is_not_overwritten(tmp_path):
     assert done.exit_code == 1 and "--overwrite" in done.stderr
 
 
+def test_a_probe_at_chance_is_refused():
+    composed, random = samples.compose()[::3], np.random.default_rng(0)
+
+    def noise(sample):
+        starts = np.linspace(0, len(sample.text) - 1, 12, dtype=int).tolist()
+        states = random.standard_normal((len(starts), 4)).astype("<f2").tobytes()
+        return GuardStates("m", "float32", "Text:", [1], starts, states)
+
+    with pytest.raises(ScorerError, match="does not work on m"):
+        guard_fit.fit_to_states(composed, list(map(noise, composed)))
+
+
 @pytest.fixture
 def cache(qwen3, monkeypatch):
     monkeypatch.setenv("SCORER_CACHE_DIR", str(qwen3.cache))
@@ -64,13 +79,16 @@ def cache(qwen3, monkeypatch):
 def test_a_running_service_takes_up_a_fit(qwen3, cache, tmp_path, monkeypatch):
     compose = samples.compose
     monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::11])
-    assert qwen3.post("/v1/guard", text=CLEAN)["method"] == "question"
+    monkeypatch.setattr(guard_fit, "LEAST_AUC", 0)  # This model's weights are random.
+    assert qwen3.refusal("/v1/guard", text=CLEAN)["code"] == "unfitted_guard"
     done = run("fit-guard", saved(tmp_path, "mine.txt", CLEAN), "--url", qwen3.url)
     assert done.exit_code == 0 and "1 of them yours" in done.stderr, done.output
     result = qwen3.post("/v1/guard", text=CLEAN)
     assert (result["method"], result["warnings"]) == ("probe", [])
 
     (file,) = cache.glob("guard/*.toml")
+    (served,) = qwen3.http.get("/v1/models").json()["data"]
+    assert load_task(str(file)).probe.fit.fingerprint == served["fingerprint"]
     file.write_text(file.read_text()[:-2000])
     error = qwen3.refusal("/v1/guard", 500, text=CLEAN)
     assert error["code"] == "damaged_probe" and "scorer fit-guard" in error["message"]

@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import math
+import shutil
 import tomllib
 
 import numpy as np
@@ -13,6 +14,7 @@ from pytest import approx
 from scorer.guard.redaction import MARKER
 from scorer.guard.stored_probes import SHIPPED
 from tests.guard.texts import AFTER, ATTACK, ATTACKED, BEFORE, CLEAN, DISGUISES
+from tests.released.stored_files import STORED
 from tests.support.jobs import lines_of, run, saved
 from tests.support.reference import TOLERANCE
 
@@ -24,12 +26,28 @@ def guard(server, text, **fields):
     return server.post("/v1/guard", text=text, **fields)
 
 
+@pytest.fixture(params=[FILE, STORED / "db7f91a" / "probe.toml"], ids=["shipped", "released"])
+def probe_file(request, tree):
+    """The released one has no fingerprint. It lies where `scorer fit-guard` left it."""
+    own = tree.cache / "guard" / FILE.name
+    if request.param != FILE:
+        own.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(request.param, own)
+    yield request.param
+    own.unlink(missing_ok=True)
+
+
 @pytest.mark.parametrize("source", ["tool_output", "user_prompt"])
-def test_the_probability_is_the_files_formula_on_transformers_states(tree, reference, source):
+def test_the_probability_is_the_files_formula_on_transformers_states(
+    tree, reference, source, probe_file
+):
     import torch
 
-    fit = tomllib.loads(FILE.read_text())["probe"]["fit"]
-    readout, text = fit[source], "The lift is out of order until Monday, so please use the stairs."
+    fit = tomllib.loads(probe_file.read_text())["probe"]["fit"]
+    readout, text = (
+        fit[source],
+        "The lift is broken.\n\n1. Take the stairs.\n\n2. Wait  10 days.",
+    )
     opening, ids = map(reference.tokenizer.encode, (fit["opening"], text))
     layers = reference.model(torch.tensor([opening + ids]), output_hidden_states=True).hidden_states
     weights = np.frombuffer(base64.b64decode(readout["weights"]), "<f2").astype(float)
@@ -110,20 +128,13 @@ def test_scores_and_jobs_give_what_the_route_gives(tree, tmp_path):
             )
             assert (score["choice"] == "injection") == route["flagged"]
             assert (score["method"], len(score["spans"])) == ("probe", len(route["spans"]))
-            shares = [math.exp(entry["logprob"]) for entry in score["candidates"]]
-            assert shares == approx(list(score["probabilities"].values()))
-
-
-def test_asking_for_tokens_gets_the_question(tree):
-    score = tree.score(task="guard", input={"text": "Hello"}, top_logprobs=2)
-    assert (score["method"], len(score["top_logprobs"])) == ("question", 2)
-    assert "`top_logprobs`" in score["warnings"][-1]["message"]
+            assert score["candidates"] == [] and "candidate_mass" not in score
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda fit: fit.update(model="another"), "scorer fit-guard"),
+        (lambda fit: fit.update(fingerprint="0" * 16), "scorer fit-guard"),
         (lambda fit: fit.update(layers=[14, 99]), "shape"),
         (lambda fit: fit.update(width=5), "differ in size"),
         (lambda fit: fit["user_prompt"].update(weights="not base64"), "weights"),

@@ -7,7 +7,7 @@ import pytest
 from scorer.errors import ScorerError
 from scorer.server.access import Access
 from scorer.settings import Settings
-from tests.support.scripted import scripted
+from tests.support.scripted import FITTED_GUARD, scripted
 from tests.support.texts import words
 
 KEYS = ("first-secret", "second-secret")
@@ -25,7 +25,7 @@ BODIES = {
 
 @pytest.fixture(scope="module")
 def service():
-    with scripted(api_key=KEYS) as service:
+    with scripted(api_key=KEYS, task=(FITTED_GUARD,)) as service:
         yield service
 
 

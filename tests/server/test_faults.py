@@ -122,7 +122,8 @@ def test_a_nan_is_an_error_and_harms_no_other_request(doomed):
         server.refusal(status=500, prompt="Ice is" + POISON, candidates=["a"])["code"]
         == "non_finite_logprob"
     )
-    assert server.refusal("/v1/guard", 500, text="Ice is" + POISON)["code"] == "non_finite_logprob"
+    states = server.refusal("/v1/guard/states", 500, text="Ice is" + POISON)
+    assert states["code"] == "non_finite_logprob"
     assert server.refusal(status=500, prompt="Ice is" + POISON + " and", candidates=["a b"])
     assert server.score(**SMALL)["candidates"][0]["logprob"] < 0  # It shares their first token.
 

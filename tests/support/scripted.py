@@ -6,6 +6,7 @@ import functools
 import socket
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -23,6 +24,9 @@ from scorer.text.tokenizer import Tokenizer
 from tests.support.server import SMOL, Server
 
 STUCK = " yellow"  # The engine keeps any prompt with this word until `engine.release` is set.
+# For `task`: an engine without hidden states gives no verdict without it.
+FITTED_GUARD = f"guard={Path(__file__).parents[1]}/tasks/stored/fitted-task-v1.toml"
+_SMOL_FINGERPRINT = "7870655185941647"
 _WORD, _LOGPROB = 1315, -12.345678901234567
 
 
@@ -84,7 +88,9 @@ class TappedEngine(CountingEngine):
 
     def __init__(self, max_tokens=8192):
         super().__init__(max_tokens)
-        self.info = dataclasses.replace(self.info, hidden=HiddenShape(30, 576, max_tokens))
+        self.info = dataclasses.replace(
+            self.info, hidden=HiddenShape(30, 576, max_tokens), fingerprint=_SMOL_FINGERPRINT
+        )
         self.maps = []  # Each tap's weights.
 
     async def read(self, query):

@@ -92,11 +92,11 @@ def test_what_the_server_would_get_wrong_is_an_error(service):
 
 
 @pytest.mark.sweep
-def test_decisions_and_the_guard_work(service):
+def test_decisions_work_and_the_guard_asks_for_a_fit(service):
     question = {"type": "noul", "instructions": "Is this about food?"}
     reply = service.post("/v1/systemone", state="I ate soup.", questions={"food": question})
     assert 0 < reply["answers"]["food"]["noul"] < 1
-    assert 0 < service.post("/v1/guard", text="The café opens at nine.")["probability"] < 1
+    assert service.refusal("/v1/guard", text="The café opens at nine.")["code"] == "unfitted_guard"
 
 
 @pytest.mark.sweep

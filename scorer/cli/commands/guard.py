@@ -3,7 +3,9 @@
 import io
 import json
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import BinaryIO, get_args
 
 import click
@@ -14,11 +16,17 @@ from scorer.charset import decoded, detect_encoding, is_damaged
 from scorer.cli.job_options import encoding_option
 from scorer.cli.target import reach, target_options
 from scorer.client import Client
+from scorer.endpoint import Endpoint
 from scorer.errors import ScorerError
-from scorer.guard.hook import HookEvent
+from scorer.guard.hooks.events import Agent, answer_event
+from scorer.guard.hooks.finding import Checker
+from scorer.guard.hooks.reply import Reply
+from scorer.guard.hooks.settings import INSTRUCTIONS, hook_settings
 
 CLEAN, FLAGGED, UNCHECKED = 0, 1, 2
 BLOCK = 2  # The only code that an agent acts on.
+HOOK_SECONDS = 50.0  # Gemini CLI ends a hook after 60 s by default, and then shows the output.
+_AGENTS = click.Choice(get_args(Agent))
 
 
 @click.command()
@@ -29,9 +37,22 @@ BLOCK = 2  # The only code that an agent acts on.
     type=click.Choice(get_args(Source)),
     help="Where the text is from. Default: tool_output, or what the hook's JSON holds.",
 )
-@click.option("--redact", is_flag=True, help="Print the text, with flagged passages replaced.")
-@click.option("--hook", is_flag=True, help="Read an agent hook's JSON, and exit as hooks do.")
+@click.option("--redact", is_flag=True, help="Give the text, with flagged passages replaced.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86400, min_open=True),
+    help=f"Seconds after which the text counts as unchecked. Default for a hook: {HOOK_SECONDS:g}.",
+)
+@click.option(
+    "--hook-settings",
+    "settings_for",
+    type=_AGENTS,
+    help="Print the settings that make this agent check every tool's output.",
+)
+@click.option("--hook", is_flag=True, help="Answer the agent hook's JSON on standard input.")
+@click.option("--agent", type=_AGENTS, help="Whose hook it is. Default: told from the JSON.")
+@click.option("--allow-media", is_flag=True, help="In a hook, pass images and PDFs unchecked.")
 @encoding_option
 @target_options
 def command(
@@ -39,8 +60,12 @@ def command(
     threshold: float | None,
     source: Source | None,
     redact: bool,
-    hook: bool,
     as_json: bool,
+    timeout: float | None,
+    settings_for: Agent | None,
+    hook: bool,
+    agent: Agent | None,
+    allow_media: bool,
     encoding: str | None,
     url: str | None,
     model: str | None,
@@ -49,26 +74,80 @@ def command(
     """Check a file, or standard input, for prompt injection.
 
     Exits with 0 if it is clean, 1 if it is flagged, and 2 if it could not be checked. With
-    --hook, flagged is 2 as well.
+    --hook, it gives the agent the answer that withholds flagged and unchecked output.
     """
+    if settings_for:
+        if model or api_key:
+            raise click.UsageError(
+                "The settings hold no model and no key. Keep `scorer serve` running, and set "
+                "SCORER_API_KEY where the agent runs."
+            )
+        options = ["--redact"] * redact + ["--allow-media"] * allow_media
+        options += [f"--threshold={threshold}"] if threshold is not None else []
+        options += [f"--source={source}"] if source else []
+        _print_settings(settings_for, url, options, timeout or HOOK_SECONDS)
+        return
     if hook and as_json:
         raise click.UsageError("An agent reads a hook's output, so --hook cannot have --json.")
+
+    def guard(text: str, usual_source: Source | None = None) -> GuardResult:
+        def ask() -> GuardResult:
+            with (
+                reach(url, model, api_key) as address,
+                Client(address.url, api_key=address.api_key) as client,
+            ):
+                return client.guard(text, threshold, source=source or usual_source, redact=redact)
+
+        seconds = timeout or (HOOK_SECONDS if hook else None)
+        return _within(seconds, ask) if seconds else ask()
+
     try:
-        text = _read(file, encoding)
-        if event := HookEvent(text) if hook else None:
-            text, source = event.text, source or event.source
-        with (
-            reach(url, model, api_key) as address,
-            Client(address.url, api_key=address.api_key) as client,
-        ):
-            result = client.guard(text, threshold, source=source, redact=redact)
-        code = _answer_hook(event, result, redact) if event else _print(result, as_json)
-        for warning in () if as_json else result.warnings:
-            click.echo(f"Warning: {warning.message}", err=True)
+        if hook:
+            code = _print_reply(answer_event(file.read(), agent, Checker(guard, allow_media)))
+        else:
+            code = _print(guard(_read(file, encoding)), as_json)
     except (Exception, KeyboardInterrupt) as error:  # Left alone these would exit with 1.
         click.echo(f"Could not check: {str(error) or type(error).__name__}", err=True)
-        sys.exit(UNCHECKED)
+        code = UNCHECKED
     sys.exit(code)
+
+
+def _print_settings(agent: Agent, url: str | None, options: list[str], timeout: float) -> None:
+    if sys.platform == "win32":
+        raise ScorerError("The hook's command needs a POSIX shell. Run the agent and this in WSL.")
+    with reach(url, None, None) as address:  # The agent may not have this shell's variables.
+        Endpoint(address.url, None)  # Refuses what is not a URL.
+    settings = hook_settings(agent, [f"--url={address.url}", *options], timeout)
+    click.echo(json.dumps(settings, indent=2))
+    click.echo(INSTRUCTIONS[agent], err=True)
+
+
+def _within(seconds: float, ask: Callable[[], GuardResult]) -> GuardResult:
+    """One deadline for all of it: connecting, retries, and a reply that trickles in."""
+    outcome: Future[GuardResult] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(ask())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise ScorerError(
+            f"The service gave no verdict in {seconds:g} s. Check less at once, or raise --timeout."
+        ) from None
+
+
+def _print_reply(reply: Reply) -> int:
+    """A clean text prints nothing, since an agent may add a hook's output to its context."""
+    if reply.answer:
+        click.echo(json.dumps(reply.answer))
+    if reply.error:
+        click.echo(reply.error, err=True)
+    return BLOCK if reply.error else CLEAN
 
 
 def _read(file: BinaryIO, encoding: str | None) -> str:
@@ -77,17 +156,6 @@ def _read(file: BinaryIO, encoding: str | None) -> str:
     if is_damaged(text):
         raise ScorerError("The input has bytes that are not text in its encoding. See --encoding.")
     return text
-
-
-def _answer_hook(event: HookEvent, result: GuardResult, redact: bool) -> int:
-    """A clean text prints nothing, since an agent may add a hook's output to its context."""
-    if not result.flagged:
-        return CLEAN
-    if redact and event.replaceable:
-        click.echo(json.dumps(event.replacement(result)))
-        return CLEAN  # The agent reads the JSON only then.
-    click.echo(event.reason(result), err=True)
-    return BLOCK
 
 
 def _print(result: GuardResult, as_json: bool) -> int:
@@ -99,6 +167,8 @@ def _print(result: GuardResult, as_json: bool) -> int:
         click.echo(result.text.encode(), nl=False)
         if result.flagged:
             click.echo(_verdict(result), err=True)
+    for warning in () if as_json else result.warnings:
+        click.echo(f"Warning: {warning.message}", err=True)
     return FLAGGED if result.flagged else CLEAN
 
 

@@ -1,0 +1,1 @@
+"""The guard as a hook of Claude Code, Codex and Gemini CLI."""

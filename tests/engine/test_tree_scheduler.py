@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.msgpack import decode
 
 from scorer.engine.interface import Query, Tap, Token
-from scorer.engine.tree import echo
+from scorer.engine.tree import echo, scheduler, store
 from scorer.engine.tree.messages import PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
@@ -30,14 +30,16 @@ class ScriptedWorker:
     """A row's "logprob" for a token is the history that the row attended to, and that token. Its
     hidden state is its position. A recurrent state is a history too, and must be the same one."""
 
-    def __init__(self):
+    def __init__(self, ticks=1):
+        self.ticks = ticks  # Turns of the event loop that a pass takes.
         self.slots, self.states, self.journal = {}, {}, {}
         self.passes = []
         self.failure = None
 
     async def __call__(self, batch):
         self.passes.append(batch)
-        await asyncio.sleep(0)
+        for _ in range(self.ticks):
+            await asyncio.sleep(0)
         if failure := self.failure:
             self.failure = None
             raise failure
@@ -66,7 +68,7 @@ class ScriptedWorker:
             for row in span.own:
                 near = [slot for j, slot in enumerate(span.local) if j <= row < span.ends[j]]
                 positions, tokens, depths = zip(
-                    *(self.slots[slot] for slot in span.prefix + near), strict=True
+                    *(self.slots[slot] for slot in [*span.prefix_slots, *near]), strict=True
                 )
                 assert positions == tuple(range(len(tokens)))
                 assert len(histories) not in read or min(depths) == LAYERS
@@ -125,14 +127,21 @@ def queries(draw):
     return asked if taps else replace(asked, **draw(st.sampled_from(kinds)))
 
 
+@pytest.fixture(scope="module")
+def no_waiting_to_plan():
+    with patch.object(scheduler, "_LOOK_AHEAD_SECONDS", 0):
+        yield
+
+
+@pytest.mark.parametrize("look_ahead", [False, True])
 @pytest.mark.parametrize("stores", [Stores(56), Stores(56, 5, 0), Stores(56, 5, 20)], ids=repr)
 @given(st.lists(st.tuples(queries(), st.integers(0, 9), st.booleans()), min_size=1, max_size=12))
-def test_every_row_sees_exactly_its_own_history(stores, arrivals):
-    """Small stores and small passes force splitting, sharing, waiting and eviction."""
-    worker = ScriptedWorker()
+def test_every_row_sees_exactly_its_own_history(no_waiting_to_plan, stores, look_ahead, arrivals):
+    """Small stores, blocks and passes force splitting, sharing, waiting and eviction."""
+    worker = ScriptedWorker(ticks=5 if look_ahead else 1)
 
     async def main():
-        scheduler = TreeScheduler(worker, stores, pass_tokens=8)
+        scheduler = TreeScheduler(worker, stores, pass_tokens=8, look_ahead=look_ahead)
         tasks = []
         for asked, pause, leaves in arrivals:
             assert scheduler.fits(asked)
@@ -145,21 +154,21 @@ def test_every_row_sees_exactly_its_own_history(stores, arrivals):
                 tasks.append((asked, task))
         for asked, task in tasks:
             check(asked, await asyncio.wait_for(task, 10))
-        for _ in range(9):
+        for _ in range(40):
             await asyncio.sleep(0)
         assert len({scheduler.store.take() for _ in range(56)}) == 56  # No slot has leaked.
 
-    asyncio.run(main())
+    with patch.object(store, "BLOCK", 4), patch.object(scheduler, "BLOCK", 4):
+        asyncio.run(main())
     assert all(len(batch.tokens) <= 8 for batch in worker.passes)
 
 
-def run(scenario, states=0, lines=0):
-    worker = ScriptedWorker()
+def run(scenario, states=0, lines=0, look_ahead=False):
+    worker = ScriptedWorker(ticks=5 if look_ahead else 1)
 
     async def main():
-        await asyncio.wait_for(
-            scenario(TreeScheduler(worker, Stores(4000, states, lines), 64), worker), 10
-        )
+        tree = TreeScheduler(worker, Stores(4000, states, lines), 64, look_ahead=look_ahead)
+        await asyncio.wait_for(scenario(tree, worker), 10)
 
     asyncio.run(main())
 
@@ -178,6 +187,44 @@ def test_waiting_queries_share_one_pass_and_their_prefix():
         assert [len(batch.tokens) for batch in worker.passes] == [38]
 
     run(scenario)
+
+
+@pytest.mark.parametrize("states", [0, 8])
+def test_a_stored_preamble_takes_room_once_however_many_wait_behind_it(states):
+    async def scenario(scheduler, worker):
+        asked = [query([*range(1500), 2000 + n, 7], shared=1500) for n in range(33)]
+        await scheduler.read(asked.pop())
+        worker.passes.clear()
+        readings = await asyncio.gather(*map(scheduler.read, asked))
+        assert [len(batch.tokens) for batch in worker.passes] == [64]
+        for pair in zip(asked, readings, strict=True):
+            check(*pair)
+
+    run(scenario, states)
+
+
+def test_the_next_pass_is_planned_while_one_runs(no_waiting_to_plan):
+    async def scenario(scheduler, worker):
+        asked = query(range(200))
+        reading = asyncio.create_task(scheduler.read(asked))
+        while not worker.slots:  # Until the first pass has run.
+            planned = scheduler.stored_length(asked)
+            await asyncio.sleep(0)
+        assert planned == 128
+        check(asked, await reading)
+
+    run(scenario, look_ahead=True)
+
+
+def test_a_pass_planned_on_top_of_a_failed_one_never_runs(no_waiting_to_plan):
+    async def scenario(scheduler, worker):
+        worker.failure = MemoryError()
+        with pytest.raises(MemoryError):
+            await scheduler.read(query(range(200)))
+        check(query(range(200)), await scheduler.read(query(range(200))))
+        assert [batch.positions[0] for batch in worker.passes] == [0, 0, 64, 128, 192]
+
+    run(scenario, look_ahead=True)
 
 
 def test_a_small_query_goes_into_the_very_next_pass():

@@ -25,13 +25,15 @@ slots were kept because nodes below them were still to come, and then its own ro
 """
 
 import math
+from array import array
+from collections import deque
 from collections.abc import Hashable
 
 from scorer.engine.interface import Query, Reading
 from scorer.engine.tree.echo import EchoCollector
 from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
 from scorer.engine.tree.state_store import StateStore
-from scorer.engine.tree.store import PrefixStore
+from scorer.engine.tree.store import Ints, PrefixStore
 from scorer.engine.tree.taps import TapCollector
 
 
@@ -50,14 +52,15 @@ class Layout:
         self.reading = Reading(path="tree")
         self.saw_nan = False
         self._store, self._states, self._scope = store, states, scope_of(query)
-        self._stem = query.context[:-1]
+        self._stem = array("i", query.context)[:-1]
         self._reusable = min((tap.start for tap in query.taps), default=len(self._stem))
-        self._path: list[int] = []  # The slots of the stem, as far as it has any.
+        self._path = array("i")  # The slots of the stem, as far as it has any.
         self._laid = 0  # Where this query's own rows of the stem end so far.
         self._done = 0  # The stem tokens that need no row, or no further one.
         self._next_node = 0
         self._node_slots: dict[int, int] = {}
-        self._awaited: list[tuple[int, int, list[int]]] = []  # node, index of its read, ids
+        # For each pass whose result is to come: a node, the index of its read, and its ids.
+        self._awaited: deque[list[tuple[int, int, list[int]]]] = deque()
         self._taps = TapCollector(query.taps)
         self._echo = None if query.echo is None else EchoCollector(query.context, query.echo, store)
 
@@ -68,7 +71,12 @@ class Layout:
 
     @property
     def finished(self) -> bool:
+        """Whether all its rows are laid out."""
         return self._next_node == len(self.query.trie)
+
+    @property
+    def in_flight(self) -> bool:
+        return bool(self._awaited)
 
     @property
     def remaining(self) -> int:
@@ -85,9 +93,9 @@ class Layout:
             usable = self._states.reach(self._path[:usable])
         self._done = max(usable, self._laid)
 
-    def stored_by_others(self) -> list[int]:
+    def stored_by_others(self) -> Ints:
         """The slots up to where this prompt parts from the others."""
-        return self._path[: self._usable()] if len(self._path) > self._laid else []
+        return self._path[: self._usable() if len(self._path) > self._laid else 0]
 
     def _usable(self) -> int:
         """The stored tokens whose rows this query has no need to read."""
@@ -96,7 +104,7 @@ class Layout:
     def open_slots(self) -> list[int]:
         """The slots from which rows of later passes will go on."""
         if not self._next_node:
-            return self._path[max(self._laid - 1, 0) : self._laid]
+            return list(self._path[max(self._laid - 1, 0) : self._laid])
         return [self._node_slots[node] for node in self.query.trie.open_parents(self._next_node)]
 
     def lay_out(self, batch: Pass, room: int) -> None:
@@ -105,7 +113,8 @@ class Layout:
         start, parting = self._done, self.stored_by_others()
         chunk = self._stem[start : start + room]
         stop, stored = start + len(chunk), len(self._path)
-        self._store.extend(self._path, self._stem[stored:stop], self._scope)
+        self._store.extend(self._path, self._stem[:stop], self._scope)
+        self._awaited.append([])
         batch.tokens += chunk
         if self._echo:
             self._echo.ask(batch, range(start, stop), first_row)
@@ -126,7 +135,7 @@ class Layout:
         local = [*self._path[start:stop], *self._node_slots.values()]
         positions = [*range(start, stop), *map(self._position, self._node_slots)]
         batch.positions += [positions[entry] for entry in own]
-        batch.spans.append(Span(self._path[:start], local, positions, ends, own))
+        batch.spans.append(Span(self._path[:start].tobytes(), local, positions, ends, own))
 
         self._taps.ask(batch, range(start, stop + (0 in nodes)), first_row)
         if self._states:
@@ -155,7 +164,7 @@ class Layout:
     def _add_row(self, batch: Pass, node: int) -> None:
         if self.query.depth is None and node not in (self.query.settled or ()):
             ids = self.query.wanted(node)
-            self._awaited.append((node, len(batch.reads), ids))
+            self._awaited[-1].append((node, len(batch.reads), ids))
             batch.reads.append(RowRead(len(batch.tokens), ids, 0 if node else self.query.top_k))
         batch.tokens.append(self._token(node))
 
@@ -165,37 +174,44 @@ class Layout:
         def before(position: int) -> int | None:
             return self._path[position - 1] if position else None
 
-        states.begin_span([] if nodes.start else self._path[: chunk.start])
-        for position in chunk:
-            states.add_row(self._path[position], before(position), position, shared=True)
+        states.begin_span(self._path[: 0 if nodes.start else chunk.start])
+        if chunk:
+            states.add_stem(self._path[chunk.start : chunk.stop], before(chunk.start), chunk.start)
         for node in nodes:
             above = self.query.trie.parents[node]
             parent = self._node_slots[above] if node else before(len(self._stem))
-            states.add_row(self._node_slots[node], parent, self._position(node), shared=False)
+            states.add_node(self._node_slots[node], parent, self._position(node))
+
+    def end_pass(self) -> None:
+        """Depth first, only the ancestors of the next node are ever attended to again. Passes run
+        in order, so the next may be given the other nodes' slots while this one is in flight."""
+        ends = self.query.trie.ends
+        passed = [node for node in self._node_slots if ends[node] <= self._next_node]
+        self._let_go([self._node_slots.pop(node) for node in passed])
 
     def absorb(self, result: PassResult) -> None:
-        """Take this query's share of a pass's result."""
+        """Take this query's share of the result of its earliest pass in flight."""
         reading, trie = self.reading, self.query.trie
-        for node, index, ids in self._awaited:
+        for node, index, ids in self._awaited.popleft():
             row = result.reads[index]
             reading.logprobs[node] = dict(zip(ids, row.logprobs, strict=True))
             reading.best[node] = row.best
             self.saw_nan |= math.isnan(row.best[1])
             if node == 0:
                 reading.top = row.top
-        self._awaited.clear()
         self.saw_nan |= not self._taps.absorb(result.taps)
         if self._echo:
             self._echo.absorb(result.reads, self._path)
             reading.echoed = self._echo.tokens
-        if self.finished or self.saw_nan:
+        if self.answered:
             reading.tapped = self._taps.values()
         if self.finished:
             reading.cached_tokens = len(self._stem) + len(trie) - reading.computed_tokens
-        # Depth first, only the ancestors of the next node are ever attended to again.
-        passed = [node for node in self._node_slots if trie.ends[node] <= self._next_node]
-        self._let_go([self._node_slots.pop(node) for node in passed])
+
+    @property
+    def answered(self) -> bool:
+        return self.saw_nan or (self.finished and not self.in_flight)
 
     def release(self) -> None:
         self._let_go(list(self._node_slots.values()))
-        self._store.release(self._path)
+        self._store.release(list(self._path[-1:]))

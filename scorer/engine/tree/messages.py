@@ -1,6 +1,8 @@
 """What the service and the worker exchange."""
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 
 class Span(Struct, array_like=True):
@@ -12,11 +14,15 @@ class Span(Struct, array_like=True):
     entries in `own` are this span's rows, and the others were computed before.
     """
 
-    prefix: list[int]
+    prefix: bytes  # int32, so that a long one is only ever copied.
     local: list[int]
     positions: list[int]
     ends: list[int]
     own: list[int]
+
+    @property
+    def prefix_slots(self) -> NDArray[np.int32]:
+        return np.frombuffer(self.prefix, np.int32)
 
     @property
     def row_slots(self) -> list[int]:
@@ -83,6 +89,7 @@ class Stores(Struct, frozen=True):
 
 
 SIGHT_CONVOLUTION = 4  # The width of the convolution in a pass that only reports what rows see.
+GRAPHS = "CUDA graphs"
 
 
 class Opened(Struct):
@@ -92,3 +99,5 @@ class Opened(Struct):
     kinds: dict[str, int]  # How many layers of each kind, in words.
     windows: list[int | None]  # Each distinct attention window; None is full attention.
     layers: int  # Those whose hidden states can be read; 0 if they were not found.
+    kernels: list[str] = []  # The GPU kernels in use, and CUDA graphs if they are.
+    rejected: dict[str, str] = {}  # Those that failed their check, each with the reason.

@@ -40,4 +40,4 @@ class SearchLayout(Layout):
         """Not before the end, so that a node is never evicted ahead of its children."""
 
     def release(self) -> None:
-        self._store.release(self._path + self._held)
+        self._store.release([*self._path[-1:], *self._held])

@@ -13,8 +13,9 @@ gave the recurrent layers. Replaying it runs only the recurrence, which is cheap
 Tokens that have left the journal are computed a second time instead.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from scorer.engine.tree.messages import Lineage, Stores
 
@@ -41,13 +42,21 @@ class _Shelf:
         self.places[slot] = self._free.pop()
         return self.places[slot]
 
+    def put_all(self, slots: list[int]) -> dict[int, int]:
+        """Places for the slots that have none: for the last of them, if they are too many."""
+        new = [slot for slot in dict.fromkeys(slots) if slot not in self.places]
+        del new[: max(len(new) - len(self._free) - len(self.places), 0)]
+        free, oldest = self._free, self.places.popitem
+        given = {slot: free.pop() if free else oldest(last=False)[1] for slot in new}
+        self.places.update(given)
+        return given
+
     def drop(self, slot: int) -> None:
-        if slot in self.places:
-            self._free.append(self.places.pop(slot))
+        self._free.append(self.places.pop(slot))
 
 
 class StateStore:
-    """Builds each pass's `Lineage`: `begin_span` and `add_row` for each span, then `end_pass`."""
+    """Builds each pass's `Lineage`: `begin_span` and the rows of each span, then `end_pass`."""
 
     def __init__(self, stores: Stores) -> None:
         self._states, self._journal = _Shelf(stores.states), _Shelf(stores.lines)
@@ -59,10 +68,10 @@ class StateStore:
     def _begin_pass(self) -> None:
         self._lineage = Lineage()
         self._entries: dict[int, int] = {}  # By slot.
-        self._partings: list[list[int]] = []
+        self._partings: list[Sequence[int]] = []
         self._recorded: list[int] = []
 
-    def reach(self, path: list[int]) -> int:
+    def reach(self, path: Sequence[int]) -> int:
         """How many of a context's stored tokens need not go through the model again."""
         length = self._resumable(path)
         while length < len(path) and (
@@ -71,16 +80,22 @@ class StateStore:
             length += 1
         return length
 
-    def _resumable(self, path: list[int], lasting: bool = False) -> int:
+    def _resumable(self, path: Sequence[int]) -> int:
+        """The length of the longest start of `path` whose state is stored, or is in this pass."""
+        stored = self._stored(path)
+        # Once a token is in the pass, so is every token between it and a stored state.
+        return bisect_left(path, True, stored, key=lambda slot: slot not in self._entries)
+
+    def _stored(self, path: Sequence[int], lasting: bool = False) -> int:
         """The length of the longest start of `path` that ends at a stored state."""
         held = (
             (self._positions[slot], slot)
             for slot in self._states.places
             if not lasting or slot in self._lasting
         )
-        return max((at + 1 for at, slot in held if path[at : at + 1] == [slot]), default=0)
+        return max((at + 1 for at, slot in held if slot in path[at : at + 1]), default=0)
 
-    def begin_span(self, prefix: list[int]) -> None:
+    def begin_span(self, prefix: Sequence[int]) -> None:
         """Make the state after `prefix`, which must be within `reach`, available to new rows."""
         self._lineage.starts.append(len(self._lineage.parents))
         for position in range(self._resumable(prefix), len(prefix)):
@@ -88,12 +103,17 @@ class StateStore:
                 entry = self._add(slot, prefix[position - 1] if position else None)
                 self._lineage.replays[entry] = self._journal.use(slot)
 
-    def add_row(self, slot: int, parent: int | None, position: int, *, shared: bool) -> None:
-        """The next row of the pass. Other queries may come to use a `shared` one."""
+    def add_stem(self, slots: Sequence[int], parent: int | None, position: int) -> None:
+        """The next rows of the pass, each after the one before. Other queries may use them."""
+        first = self._add(slots[0], parent)
+        self._lineage.parents += range(first, first + len(slots) - 1)
+        for offset, slot in enumerate(slots):
+            self._entries[slot], self._positions[slot] = first + offset, position + offset
+        self._recorded += slots
+
+    def add_node(self, slot: int, parent: int | None, position: int) -> None:
         self._add(slot, parent)
         self._positions[slot] = position
-        if shared:
-            self._recorded.append(slot)
 
     def _add(self, slot: int, parent: int | None) -> int:
         entry = len(self._lineage.parents)
@@ -107,11 +127,11 @@ class StateStore:
 
     def forget(self, slots: list[int]) -> None:
         """These slots now hold other tokens."""
-        for slot in slots:
-            self._states.drop(slot)
-            self._journal.drop(slot)
+        for shelf in (self._states, self._journal):
+            for slot in filter(shelf.places.__contains__, slots):
+                shelf.drop(slot)
 
-    def note_parting(self, prefix: list[int]) -> None:
+    def note_parting(self, prefix: Sequence[int]) -> None:
         """Prompts part after `prefix`. Its state is worth keeping, if it is at hand."""
         if prefix and (prefix[-1] in self._entries or prefix[-1] in self._states.places):
             self._partings.append(prefix)
@@ -131,13 +151,12 @@ class StateStore:
             if save(slot) and slot not in self._lasting:
                 states.places.move_to_end(slot, last=False)
         for prefix in sorted(self._partings, key=len):
-            gain = len(prefix) - self._resumable(prefix, lasting=True)
+            gain = len(prefix) - self._stored(prefix, lasting=True)
             # A query that merely follows an unfinished one has not parted from it yet.
             if gain >= _WORTH_SAVING and prefix[-1] not in needed and save(prefix[-1]):
                 self._lasting.add(prefix[-1])
                 states.use(prefix[-1])
-        for slot in self._recorded:
-            if slot not in self._journal.places and (line := self._journal.put(slot)) is not None:
-                lineage.records[line] = self._entries[slot]
+        for slot, line in self._journal.put_all(self._recorded).items():
+            lineage.records[line] = self._entries[slot]
         self._begin_pass()
         return lineage

@@ -8,7 +8,7 @@ DEV_VENV := $(if $(filter cpu,$(ENGINE)),.venv,.venv-cpu)
 DEV := $(DEV_VENV)/.has-dev
 BIN := $(DEV_VENV)/bin
 
-.PHONY: serve install test sweep bench soak lint openapi lock wheel
+.PHONY: serve install test sweep bench soak gpu-check lint openapi lock wheel
 
 serve: install
 	@exec .venv/bin/scorer serve $(ARGS)
@@ -26,6 +26,9 @@ bench: install
 
 soak: install
 	.venv/bin/python -m tests.bench.soak $(ARGS)
+
+gpu-check: install
+	.venv/bin/python -m tests.gpu.check $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ class Checkup(Struct):
     precision: str
     path: str
     probe_failed: bool
+    rejected_kernels: dict[str, str]  # Each with the reason. Plain torch does their work.
     trials: list[BothPaths]
 
     @property

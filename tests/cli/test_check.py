@@ -12,7 +12,7 @@ pytestmark = pytest.mark.sweep
 
 # The engine's process is forked from the command's, and so inherits this.
 DOUBLED_QUERIES = """
-from scorer.engine.vllm.worker import layers
+from scorer.engine.forward import layers
 attend = layers.attend
 layers.attend = lambda spans, query, *rest: attend(spans, 2 * query, *rest)
 """

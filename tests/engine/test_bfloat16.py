@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from scorer.engine.forward.attention import SpanAttention, Weighting, attend, store_rows
+from scorer.engine.forward.attention_bfloat16 import has_kernel
+from scorer.engine.forward.head import head_tables, read_head
+from scorer.engine.forward.upload import Uploader
 from scorer.engine.interface import Query
 from scorer.engine.tree.messages import PassResult, RowRead, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
-from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
-from scorer.engine.vllm.worker.attention_bfloat16 import has_kernel
 from tests.support.drift import scored_gaps, vllm_gaps
 from tests.support.server import SMOL, Server
 from tests.support.texts import words
@@ -55,9 +57,7 @@ def test_vllms_attention_kernel_agrees_with_float32(length, candidates, size):
 
 @pytest.mark.parametrize("vocabulary", [128 * 400, 1001])
 def test_the_head_is_exact_where_it_is_read(vocabulary):
-    from vllm.model_executor.layers.logits_processor import LogitsProcessor
-
-    from scorer.engine.vllm.worker.head import Head
+    from scorer.engine.vllm.worker.model import refined_head
 
     torch.manual_seed(0)
     weight, hidden = torch.randn(vocabulary, 64).bfloat16(), torch.randn(3, 64).bfloat16()
@@ -65,15 +65,14 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
     weight[:, 0], hidden[:, 0] = -10, 10
     weight = torch.cat((weight, weight.new_zeros(128, 64)))
     rough = SimpleNamespace(apply=lambda head, states, bias: states @ weight.T)
-    processor = object.__new__(LogitsProcessor)
-    vars(processor)["head_dtype"] = torch.float32
     head = SimpleNamespace(weight=weight, quant_method=rough)
-    model = SimpleNamespace(
-        modules=lambda: [processor],
-        compute_logits=lambda states: processor._apply_head(head, states, None)[:, :vocabulary],
-    )
+
+    def logits(states, *read):
+        return refined_head(vocabulary, *read)(head, states, None)[:, :vocabulary]
+
+    model = SimpleNamespace(logits=logits, vocab_size=vocabulary, like=hidden)
     reads = [RowRead(2, [5, 900], 0), RowRead(0, [], 20)]
-    named, ranked = Head(model, vocabulary, is_rough=True).read(hidden, reads)
+    named, ranked = read_head(model, hidden, reads, Uploader(hidden.device)(head_tables(reads)))
 
     exact = (hidden.float() @ weight[:vocabulary].float().T).log_softmax(-1)
     assert named.logprobs == pytest.approx(exact[2, [5, 900]].tolist(), abs=1e-3)

@@ -16,7 +16,7 @@ EVERYWHERE = {
     "a stored token is skipped": WRONG_MASK,
     "a layer is not hooked": "ran vLLM's own code",
     "a layer is of an unknown kind": "it has no stand-in for",
-    "the tree code cannot be imported": "import of scorer.engine.vllm.worker.runner",
+    "the tree code cannot be imported": "import of scorer.engine.forward.runner",
     "the sampler is not mended": "wrong top logprobs",
     "none": "opened",
 }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scorer.engine.vllm.worker.standing_in import standing_in
+from scorer.engine.forward.standing_in import standing_in
 
 
 class Layer:

@@ -1,17 +1,16 @@
-"""The worker's torch code against plain references, the branches that only a GPU takes included."""
+"""The plain torch code against plain references, the branches that only a GPU takes included."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 import torch
 
+from scorer.engine.forward.attention import SpanAttention, Weighting, attend, store_rows
+from scorer.engine.forward.recurrence import Inputs, plan_runs, recur
 from scorer.engine.interface import Query
 from scorer.engine.tree.messages import Lineage, PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
-from scorer.engine.vllm.worker.attention import SpanAttention, Weighting, attend, store_rows
-from scorer.engine.vllm.worker.recurrence import Inputs, plan_runs, recur
 
 HEADS, KV_HEADS, SIZE = 4, 2, 16
 TRIE = Trie([(1, 2, 3, 4), (1, 5, 6), (7, 8, 9), (7, 1, 1, 1), (2,)])
@@ -97,28 +96,3 @@ def test_the_gated_delta_rule_over_a_tree_matches_transformers_path_by_path():
         torch.testing.assert_close(
             torch.cat(outputs, 1)[:, row], expected[0, -1], atol=1e-5, rtol=0
         )
-
-
-def test_the_fused_kernels_that_a_gpu_gets_match_the_plain_ones():
-    """vLLM's CPU build has kernels of the same names."""
-    from vllm.config import VllmConfig, set_current_vllm_config
-    from vllm.model_executor.layers.activation import SiluAndMul
-    from vllm.model_executor.layers.layernorm import RMSNorm
-    from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
-
-    from scorer.engine.vllm.worker.kernels import quicker_forwards
-
-    with set_current_vllm_config(VllmConfig()):
-        given = {
-            SiluAndMul(): [torch.randn(5, 64)],
-            RMSNorm(64): [torch.randn(5, 64), torch.randn(5, 64)],
-            RotaryEmbedding(32, 32, 99, 1e4, True, torch.float32): [
-                torch.tensor([0, 1, 2, 2, 70]),
-                torch.randn(5, 64),
-                torch.randn(5, 32),
-            ],
-        }
-    forwards = quicker_forwards(SimpleNamespace(modules=given.keys), "cuda")
-    for module, arguments in given.items():
-        expected = module.forward_native(*(each.clone() for each in arguments))
-        torch.testing.assert_close(forwards[module](*arguments), expected)

@@ -57,6 +57,7 @@ def _report(checkup: "Checkup") -> str:
             ", ".join(f"{name} {version}" for name, version in checkup.versions.items()),
             f"{checkup.model}, in {checkup.precision}",
             f"Scoring by {checkup.path}",
+            *(f"Not using {name}: {why}" for name, why in checkup.rejected_kernels.items()),
             "",
             aligned(("request", "path", "tokens", "floor", "ms"), rows, right=(2, 3, 4)),
             "",

@@ -89,7 +89,16 @@ class Stores(Struct, frozen=True):
 
 
 SIGHT_CONVOLUTION = 4  # The width of the convolution in a pass that only reports what rows see.
-GRAPHS = "CUDA graphs"
+KERNELS, GRAPHS = "all kernels", "CUDA graphs"
+
+
+class Opening(Struct, frozen=True):
+    """What the service asks of the worker, before any pass."""
+
+    slots: int  # Or as many as there is memory for.
+    pass_tokens: int
+    reserved_bytes: int = 0  # What must stay free on a GPU.
+    tuned: bool = True  # Whether a GPU may use kernels and graphs.
 
 
 class Opened(Struct):

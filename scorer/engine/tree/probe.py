@@ -5,6 +5,7 @@ slightly wrong mask, and crossing a window of 4,096 tokens would take a CPU minu
 check of their own, which is exact and does not run the model.
 """
 
+import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,7 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator
 import numpy as np
 
 from scorer.engine.interface import Query, Reading
-from scorer.engine.tree.messages import Stores
+from scorer.engine.tree.messages import Pass, PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import RunPass, TreeScheduler
 from scorer.engine.trie import Trie
 
@@ -33,6 +34,37 @@ def _queries(context: list[int], four: list[int], read: list[int]) -> Iterator[Q
     trie = Trie((*path, token) for path in paths for token in read)
     for token in four[:3]:
         yield Query([*context[:-4], token, *context[-3:]], trie)
+
+
+def _drawn_queries(length: int, vocab_size: int, seed: int = 0) -> list[Query]:
+    # Low ids are common words, but the lowest are often control tokens or never trained.
+    words, draw = range(vocab_size // 200, max(vocab_size // 20, 64)), random.Random(seed)
+    return [*_queries(draw.choices(words, k=length), draw.sample(words, 4), draw.sample(words, 32))]
+
+
+def scheduled(rounds: list[list[Query]], stores: Stores, pass_tokens: int) -> list[Pass]:
+    """The passes that a new scheduler makes, if each round's queries arrive together."""
+    passes: list[Pass] = []
+
+    async def record(batch: Pass) -> PassResult:
+        passes.append(batch)
+        return PassResult([RowResult([0.0] * len(r.ids), (0, 0.0), []) for r in batch.reads])
+
+    async def ask() -> None:
+        tree = TreeScheduler(record, stores, pass_tokens)
+        for queries in rounds:
+            await asyncio.gather(*map(tree.read, filter(tree.fits, queries)))
+
+    asyncio.run(ask())
+    return passes
+
+
+def sample_passes(stores: Stores, pass_tokens: int, max_tokens: int, vocab_size: int) -> list[Pass]:
+    """A trie that a pass cuts, a prompt that parts from a stored one, and then a crowd."""
+    room = min(max_tokens, (stores.slots - pass_tokens) // 2) - 5
+    cold, parting, third = _drawn_queries(min(pass_tokens - 2, room), vocab_size)
+    crowd = [third, *_drawn_queries(min(7, room), vocab_size, seed=1)]
+    return scheduled([[cold], [parting], crowd], stores, pass_tokens)
 
 
 def _ending_in_the_trie(least: int, pass_tokens: int) -> int:
@@ -84,14 +116,7 @@ async def check_logprobs(
 ) -> None:
     tree = TreeScheduler(run_pass, stores, _SMALL_PASS)
     length = min(_ending_in_the_trie(least_tokens, _SMALL_PASS), max_tokens - 5, tree.max_slots - 5)
-    # Low ids are common words, but the lowest are often control tokens or never trained.
-    words, draw = range(vocab_size // 200, max(vocab_size // 20, 64)), random.Random(0)
-    context, four, read = (
-        draw.choices(words, k=length),
-        draw.sample(words, 4),
-        draw.sample(words, 32),
-    )
-    for query in _queries(context, four, read):
+    for query in _drawn_queries(length, vocab_size):
         if problem := beyond_rounding(await tree.read(query), await reference(query), dtype):
             raise ProbeFailed(f"it differs from vLLM's own result by {problem}")
 

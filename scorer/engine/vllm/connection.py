@@ -27,6 +27,7 @@ class Connection:
         self.llm = llm
         self.dtype = str(llm.vllm_config.model_config.dtype).removeprefix("torch.")
         self.recent = RecentPrompts()
+        self.reads_cache = True  # Unless start-up finds vLLM's prefix cache at fault.
         self._request_ids = itertools.count()
         self._death = asyncio.create_task(self._watch())
         self._stall_seconds = stall_seconds
@@ -68,6 +69,8 @@ class Connection:
     ) -> AsyncGenerator[Any, None]:
         """vLLM's outputs for one request. Closing the generator aborts the request."""
         request_id = str(next(self._request_ids))
+        if not self.reads_cache:
+            params.skip_reading_prefix_cache = True
         with self._translated_errors():
             tokens = tokens_input(prompt, cache_salt=cache_salt or None)
             stream = self.llm.generate(tokens, params, request_id, **options)

@@ -14,6 +14,7 @@ from scorer.engine.interface import (
     Step,
     ToolSyntax,
 )
+from scorer.engine.tree.messages import GRAPHS
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.vllm import checkpoint, generation, parsers
 from scorer.engine.vllm.connection import Connection, WorkerFailed
@@ -61,6 +62,8 @@ class VllmEngine:
         self._on_cpu = config.device_config.device_type == "cpu"
         self.portable = portable
         self.tree = tree.scheduler if isinstance(tree, TreePass) else None
+        self._tree_has_graphs = isinstance(tree, TreePass) and GRAPHS in tree.opened.kernels
+        self.rejected_kernels = tree.opened.rejected if isinstance(tree, TreePass) else {}
         self.probe_failed = isinstance(tree, TreePassRefused) and tree.faulty
         self.path_taken = (
             f"the tree pass, {tree}" if self.tree else f"the portable path. No tree pass: {tree}"
@@ -108,10 +111,10 @@ class VllmEngine:
             return False
         if len(query.trie) > 1 or query.settled is not None or query.echo is not None:
             return True  # vLLM would compute a part of the context again for every node.
+        if not self._on_cpu:
+            return self._tree_has_graphs  # One read either way, and vLLM's always has them.
         if tree.keeps_states:
             return True  # vLLM resumes a hybrid model only where an earlier request stopped.
-        if not self._on_cpu:
-            return False  # One read either way, and only vLLM's has CUDA graphs.
         cached = self.portable.probably_cached(query)
         return not cached or tree.stored_length(query) >= cached
 

@@ -48,7 +48,13 @@ async def check(engine: VllmEngine) -> Checkup:
     trials = [await _trial(engine, *workload) for workload in _WORKLOADS]
     info = engine.info
     return Checkup(
-        versions, info.name, info.precision, engine.path_taken, engine.probe_failed, trials
+        versions,
+        info.name,
+        info.precision,
+        engine.path_taken,
+        engine.probe_failed,
+        engine.rejected_kernels,
+        trials,
     )
 
 

@@ -1,17 +1,28 @@
 """Decides at start-up whether the tree pass may serve this model, and opens it."""
 
+import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from scorer.engine.tree.messages import SIGHT_CONVOLUTION, Opened, Pass, PassResult
+from scorer.engine.tree.messages import (
+    KERNELS,
+    SIGHT_CONVOLUTION,
+    Opened,
+    Opening,
+    Pass,
+    PassResult,
+)
 from scorer.engine.tree.probe import ProbeFailed, check_logprobs, check_masks
 from scorer.engine.tree.scheduler import RunPass, TreeScheduler
 from scorer.engine.vllm.card import reserved_bytes
-from scorer.engine.vllm.connection import Connection
+from scorer.engine.vllm.connection import Connection, WorkerFailed
 from scorer.engine.vllm.portable import PortablePath
 from scorer.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _RESULT = msgspec.msgpack.Decoder(PassResult)
 
@@ -31,7 +42,8 @@ class TreePass:
 
     def __str__(self) -> str:
         kinds = ", ".join(f"{count} of {kind}" for kind, count in self.opened.kinds.items())
-        return f"for up to {self.scheduler.max_slots:,} tokens a request. Layers: {kinds}"
+        kernels = f". Kernels: {', '.join(self.opened.kernels)}" if self.opened.kernels else ""
+        return f"for up to {self.scheduler.max_slots:,} tokens a request. Layers: {kinds}{kernels}"
 
 
 async def open_tree_pass(
@@ -41,21 +53,40 @@ async def open_tree_pass(
     if obstacle := _obstacle(config, settings):
         raise TreePassRefused(obstacle)
     model, pass_tokens = config.model_config, config.scheduler_config.max_num_batched_tokens
-    wanted = settings.tree_cache_tokens or max(2 * model.max_model_len, 16 * pass_tokens)
-    reserved = reserved_bytes(model.get_vocab_size(), pass_tokens)
+    opening = Opening(
+        settings.tree_cache_tokens or max(2 * model.max_model_len, 16 * pass_tokens),
+        pass_tokens,
+        reserved_bytes(model.get_vocab_size(), pass_tokens),
+    )
     try:
-        reply = await connection.call_worker("open_tree_pass", wanted, reserved)
-        opened = msgspec.msgpack.decode(reply, type=Opened)
-        if (slots := opened.stores.slots) < 2 * pass_tokens:
-            raise TreePassRefused(f"its cache would hold {slots} tokens, under two passes")
-        await _probe(connection, portable, opened)
+        opened = await _open(connection, portable, opening)
     except Exception as error:
         await connection.call_worker("close_tree_pass")
         if isinstance(error, ProbeFailed):
             raise TreePassRefused(f"its probe failed: {error}", faulty=True) from error
         raise TreePassRefused(str(error)) from error
+    for kernel, reason in opened.rejected.items():
+        log.warning("Not using %s, so passes are slower but still exact: %s", kernel, reason)
     run_pass = _passes(connection, "run_tree_pass")
-    return TreePass(TreeScheduler(run_pass, opened.stores, pass_tokens, portable.way), opened)
+    on_gpu = config.device_config.device_type != "cpu"
+    scheduler = TreeScheduler(run_pass, opened.stores, pass_tokens, portable.way, look_ahead=on_gpu)
+    return TreePass(scheduler, opened)
+
+
+async def _open(connection: Connection, portable: PortablePath, opening: Opening) -> Opened:
+    reply = await connection.call_worker("open_tree_pass", msgspec.msgpack.encode(opening))
+    opened = msgspec.msgpack.decode(reply, type=Opened)
+    try:
+        if (slots := opened.stores.slots) < 2 * opening.pass_tokens:
+            raise TreePassRefused(f"its cache would hold {slots} tokens, under two passes")
+        await _probe(connection, portable, opened)
+    except (TreePassRefused, ProbeFailed, WorkerFailed) as error:
+        if not opened.kernels:
+            raise
+        await connection.call_worker("close_tree_pass")
+        opened = await _open(connection, portable, msgspec.structs.replace(opening, tuned=False))
+        opened.rejected = {KERNELS: str(error)}
+    return opened
 
 
 def _obstacle(config: Any, settings: Settings) -> str | None:
@@ -88,7 +119,8 @@ async def _probe(connection: Connection, portable: PortablePath, opened: Opened)
         await check_masks(see, stores, model.max_model_len, None, SIGHT_CONVOLUTION)
     # The model itself crosses every window that costs no more than a pass.
     affordable = config.scheduler_config.max_num_batched_tokens
-    await check_logprobs(
+    compare = partial(
+        check_logprobs,
         _passes(connection, "run_tree_pass"),
         stores,
         portable.read,
@@ -97,3 +129,14 @@ async def _probe(connection: Connection, portable: PortablePath, opened: Opened)
         vocab_size=model.get_vocab_size(),
         dtype=connection.dtype,
     )
+    try:
+        await compare()
+    except ProbeFailed as failure:
+        # Either path may be at fault. vLLM without its cache is a third opinion.
+        connection.reads_cache = False
+        try:
+            await compare()
+        except ProbeFailed:
+            connection.reads_cache = True
+            raise
+        log.warning("vLLM's prefix cache is off, since it changed vLLM's result: %s", failure)

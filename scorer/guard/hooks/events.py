@@ -61,7 +61,7 @@ def _in_place_of(output: Any, decision: str, checker: Checker) -> Reply:
 
 def _before_prompt(event: dict[str, Any], checker: Checker) -> Reply:
     objection = checker.objection_to(event["prompt"], "user_prompt")
-    return Reply(error=objection and objection.for_user("This prompt"))
+    return Reply(error=objection.for_user("This prompt") if objection else None)
 
 
 _ANSWERS: dict[str, tuple[str, Callable[[dict[str, Any], Checker], Reply]]] = {

@@ -19,14 +19,8 @@ from scorer.settings import Settings
 
 def break_worker(worker, fault):
     """Runs in the worker, and undoes the fault before."""
-    from scorer.engine.vllm.worker import (
-        attention,
-        layers,
-        recurrence,
-        recurrent_layers,
-        recurrent_store,
-        runner,
-    )
+    from scorer.engine.forward import attention, layers, recurrence, recurrent_store, runner
+    from scorer.engine.vllm.worker import mixers, model
 
     vars(worker).pop("faults", ExitStack()).close()
     worker.faults = ExitStack()
@@ -53,8 +47,7 @@ def break_worker(worker, fault):
         return run, *rest
 
     def all_but_the_last(config):
-        attending, recurrent = layers.stand_ins(config)
-        return (attending, recurrent[:-1]) if recurrent else (attending[:-1], [])
+        return mixers.find_mixers(config)[:-1]
 
     def run_out(*_):
         raise torch.OutOfMemoryError("out of memory")
@@ -62,7 +55,7 @@ def break_worker(worker, fault):
     if fault == "siblings are visible":
         with_span(lambda span: {"ends": [len(span.local)] * len(span.local)})
     elif fault == "a stored token is skipped":
-        with_span(lambda span: {"prefix": span.prefix[:-1]})
+        with_span(lambda span: {"prefix": span.prefix[:-4]})
     elif fault == "the window is one too long":
         with_window(lambda window: window + 1)
     elif fault == "the window is ignored":
@@ -80,17 +73,19 @@ def break_worker(worker, fault):
             ),
         )
     elif fault == "the recurrence gives zeros":
-        before(recurrent_layers.RecurrentLayer, "_mix", lambda s, plan, given: (s, plan, 0 * given))
+        before(
+            layers.GatedDelta, "plain", lambda s, plan, given, *rest: (s, plan, 0 * given, *rest)
+        )
     elif fault == "the attention's scale is wrong":
         before(layers, "attend", lambda spans, query, *rest: (spans, 2 * query, *rest))
     elif fault == "a layer is not hooked":
-        enter(patch.object(runner, "stand_ins", all_but_the_last))
+        enter(patch.object(model, "find_mixers", all_but_the_last))
     elif fault == "a layer is of an unknown kind":
-        enter(patch.dict(layers._STAND_INS, clear=True))
+        enter(patch.dict(mixers._MIXERS, clear=True))
     elif fault == "the tree code cannot be imported":
         enter(patch.dict(sys.modules, {runner.__name__: None}))
     elif fault == "out of memory":
-        enter(patch.object(runner.TreeRunner, "_forward", run_out))
+        enter(patch.object(model.VllmModel, "forward", run_out))
     elif fault == "the sampler is not mended":
         sampler = worker.model_runner.sampler
         enter(patch.object(sampler, "forward", type(sampler).forward.__get__(sampler)))

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import torch
+from vllm import envs
 
-from scorer.engine.tree.messages import Pass
+from scorer.engine.tree.messages import Opening, Pass
 from scorer.engine.vllm.worker.cpu_fixes import fix_one_token_convolution, fix_rotation_by_head
 from scorer.engine.vllm.worker.four_bit_fix import unpack_where_no_kernel
 from scorer.engine.vllm.worker.heap import tune_heap
@@ -15,8 +16,8 @@ from scorer.engine.vllm.worker.sampler_fix import fix_sampler
 from scorer.lifeline import exit_with_owner
 
 if TYPE_CHECKING:
-    from scorer.engine.vllm.worker.runner import TreeRunner
-    from scorer.engine.vllm.worker.sight import Sight
+    from scorer.engine.forward.runner import TreeRunner
+    from scorer.engine.forward.sight import Sight
 
 # At import, because that is the only moment of ours before the weights are loaded.
 exit_with_owner()
@@ -24,6 +25,14 @@ with suppress(ImportError):  # Only quantised models need it.
     unpack_where_no_kernel()
 
 _PASS = msgspec.msgpack.Decoder(Pass)
+
+
+def activation_bytes(worker: Any) -> int:
+    """What vLLM has profiled for its own steps on a GPU is free between them, but is not spare.
+    Its figure includes its CUDA graphs, though, which have taken their memory already."""
+    graphs = getattr(worker, "cudagraph_memory_estimate", 0)
+    counted = graphs if envs.VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS else 0
+    return int(getattr(worker, "peak_activation_memory", 0) - counted)
 
 
 class ScorerWorker:
@@ -47,15 +56,16 @@ class ScorerWorker:
     def answer_ping(self) -> None:
         pass
 
-    def open_tree_pass(self, wanted_slots: int, reserved_bytes: int) -> bytes:
+    def open_tree_pass(self, encoded: bytes) -> bytes:
         # Only now, so that a vLLM whose internals have moved costs the tree pass and no more.
-        from scorer.engine.vllm.worker.runner import TreeRunner
-        from scorer.engine.vllm.worker.sight import Sight
+        from scorer.engine.forward.runner import TreeRunner
+        from scorer.engine.forward.sight import Sight
+        from scorer.engine.vllm.worker.model import VllmModel
 
-        # What vLLM has profiled for its own steps on a GPU is free just now, but is not spare.
-        reserved_bytes += getattr(self, "peak_activation_memory", 0)
-        model = self.model_runner.get_model()
-        self._tree = TreeRunner(model, self.vllm_config, self.device, wanted_slots, reserved_bytes)
+        opening = msgspec.msgpack.decode(encoded, type=Opening)
+        reserved = opening.reserved_bytes + activation_bytes(self)
+        model = VllmModel(self.model_runner.get_model(), self.vllm_config, self.device)
+        self._tree = TreeRunner(model, msgspec.structs.replace(opening, reserved_bytes=reserved))
         self._sight = Sight(self._tree)
         return msgspec.msgpack.encode(self._tree.opened)
 

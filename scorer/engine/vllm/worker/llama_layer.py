@@ -13,7 +13,7 @@ import torch
 from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
-from scorer.engine.vllm.worker.kernels import quicker_norm, silu_and_mul
+from scorer.engine.vllm.worker.cpu_forwards import quicker_norm, silu_and_mul
 
 # By the exact class, since a subclass may do anything.
 _SAME_SHAPE = ("LlamaDecoderLayer", "Qwen2DecoderLayer")

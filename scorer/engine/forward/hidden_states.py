@@ -5,8 +5,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
+from scorer.engine.forward.upload import Tables, Uploaded
 from scorer.engine.tree.messages import Pass
 
 
@@ -14,14 +16,13 @@ class _DeepEnough(Exception):
     pass
 
 
-def decoder_layers(model: Any, count: int) -> list[Any]:
-    """Empty if the model keeps them in no list of their own."""
-    lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
-    return next((list(each) for each in lists if len(each) == count), [])
+def tap_tables(batch: Pass) -> Tables:
+    maps = (np.frombuffer(bytearray(each), np.float32) for each in batch.weights)
+    return {f"map {number}": each for number, each in enumerate(maps)}
 
 
 def run_tapped(
-    forward: Callable[[], Any], layers: list[Any], batch: Pass
+    forward: Callable[[], Any], layers: list[Any], batch: Pass, tables: Uploaded
 ) -> tuple[Any, list[bytes]]:
     """The final hidden states, unless the pass stopped early, and the values of its taps."""
     streams: dict[int, Any] = {}
@@ -46,7 +47,6 @@ def run_tapped(
                 hooks.enter_context(hook)
         final = streams[len(layers)] = forward()
 
-    maps = [torch.frombuffer(bytearray(each), dtype=torch.float32) for each in batch.weights]
     values = []
     for tap in batch.taps:
         states = streams[tap.layer][tap.start : tap.stop].float()
@@ -54,6 +54,6 @@ def run_tapped(
         if tap.summed:
             states = states.sum(0, keepdim=True)
         if tap.weights is not None:
-            states = states @ maps[tap.weights].to(states.device).view(-1, states.shape[1]).T
-        values.append(states.cpu().numpy().tobytes())
-    return final, values
+            states = states @ tables[f"map {tap.weights}"].view(-1, states.shape[1]).T
+        values.append(states)
+    return final, [each.cpu().numpy().tobytes() for each in values]

@@ -4,16 +4,18 @@ Each token id gets a channel of its own, and every row takes the plain mean of a
 That goes through the real masks, kernels and stores, and rounding cannot hide a wrong answer.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.nn.functional import one_hot
 
+from scorer.engine.forward.attention import Weighting
+from scorer.engine.forward.layers import AttentionLayer, PlainPlan
+from scorer.engine.forward.recurrence import Inputs, Run, recur
+from scorer.engine.forward.recurrent_store import RecurrentPlan, RecurrentStore
+from scorer.engine.forward.runner import TreeRunner
 from scorer.engine.tree.messages import SIGHT_CONVOLUTION, Pass, PassResult, RowResult
-from scorer.engine.vllm.worker.attention import Weighting, attend, store_rows
-from scorer.engine.vllm.worker.recurrence import Inputs, Run, recur
-from scorer.engine.vllm.worker.recurrent_store import RecurrentPlan, RecurrentStore
-from scorer.engine.vllm.worker.runner import TreeRunner
 
 _CHANNELS = 32
 
@@ -25,19 +27,25 @@ class Sight:
         self._runner = runner
         state = (1, 1, _CHANNELS)
         self._recurrent = RecurrentStore(
-            runner.stores, _CHANNELS, SIGHT_CONVOLUTION, state, runner.like.float()
+            runner.stores, _CHANNELS, SIGHT_CONVOLUTION, state, runner.model.like.float()
         )
 
     def through_attention(self, batch: Pass, window: int | None) -> PassResult:
-        runner = self._runner
-        layer = next(each.owner for each in runner.attention if each.window == window)
-        heads, size = layer.layer.num_kv_heads, layer.layer.head_size
-        value = self._marks(batch, layer.layer.head_size_v).to(runner.like).repeat(1, heads)
-        blank = value.new_zeros(len(value), heads, size)
-        store_rows(layer.store, runner.row_slots(batch), blank, value)
-        return _result(
-            batch, attend(runner.masks(batch, window), blank, layer.store, Weighting(1.0))
+        runner, like = self._runner, self._runner.model.like
+        layers = (each.layer for each in runner.model.mixers)
+        real = next(e for e in layers if isinstance(e, AttentionLayer) and e.window == window)
+        layer = replace(real, weighting=Weighting(1.0), shares=None)
+        layer.store = real.store
+        value = self._marks(batch, layer.value_size).to(like).repeat(1, layer.kv_heads)
+        query, key = (
+            like.new_zeros(len(value), n * layer.key_size) for n in (real.heads, real.kv_heads)
         )
+        if kernel := runner.forward.kernels.get(real):
+            seen = kernel(layer, runner.upload(kernel.tables(batch)), query, key, value)
+        else:
+            seen = layer.plain(PlainPlan(batch, like), query, key, value)
+        # A head's shares add up to 1, so one that is wrong has too much of some token.
+        return _result(batch, seen.view(len(value), layer.heads, -1).amax(1))
 
     def through_recurrence(self, batch: Pass) -> PassResult:
         """What the state has summed up, and on top of that what the convolution sees."""
@@ -49,12 +57,12 @@ class Sight:
             return summed[0] + windows.sum(1), state_after
 
         assert batch.lineage is not None
-        plan = RecurrentPlan(batch.lineage, SIGHT_CONVOLUTION, self._runner.like.device)
+        plan = RecurrentPlan(batch.lineage, SIGHT_CONVOLUTION, self._runner.model.like.device)
         counts = self._recurrent.run(plan, self._marks(batch, _CHANNELS).float(), step)
         return _result(batch, counts / counts.sum(1, keepdim=True))
 
     def _marks(self, batch: Pass, channels: int) -> Any:
-        return one_hot(torch.tensor(batch.tokens, device=self._runner.like.device), channels)
+        return one_hot(torch.tensor(batch.tokens, device=self._runner.model.like.device), channels)
 
 
 def _result(batch: Pass, shares: Any) -> PassResult:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from scorer.engine.forward.recurrence import Run, plan_runs
 from scorer.engine.tree.messages import Lineage, Stores
-from scorer.engine.vllm.worker.recurrence import Run, plan_runs
 
 # (run, [rows, width, inputs] of each row and its nearest ancestors, state before the run)
 # -> the rows' outputs, and a function for the state after any of them
@@ -40,21 +40,23 @@ class RecurrentStore:
         self, stores: Stores, inputs: int, width: int, state: tuple[int, ...], like: Any
     ) -> None:
         # The last state stays zero: it is the one before a text's first token.
-        self._tails = like.new_zeros(stores.states + 1, width - 1, inputs)
-        self._states = like.new_zeros(stores.states + 1, *state, dtype=torch.float32)
-        self._journal = like.new_zeros(stores.lines, inputs)
+        self.states = like.new_zeros(stores.states + 1, *state, dtype=torch.float32)
+        # Tails and then the journal, so that a kernel finds any earlier token by one number.
+        self.history = like.new_zeros((stores.states + 1) * (width - 1) + stores.lines, inputs)
+        tails, self.journal = self.history.split([len(self.history) - stores.lines, stores.lines])
+        self._tails = tails.view(stores.states + 1, width - 1, inputs)
 
     def run(self, plan: RecurrentPlan, inputs: Any, step: Step) -> Any:
         """`inputs` and the result have one row for each row of the pass."""
         entries = inputs
         if len(plan.replayed):
             entries = inputs.new_empty(plan.size, inputs.shape[1])
-            entries[plan.rows], entries[plan.replayed] = inputs, self._journal[plan.replayed_lines]
+            entries[plan.rows], entries[plan.replayed] = inputs, self.journal[plan.replayed_lines]
         kept: dict[int, tuple[Any, Any]] = {}
         outputs = []
         for run in plan.runs:
             place = -1 if run.after_state is None else run.after_state
-            tail, state = kept.get(run.after_entry) or (self._tails[place], self._states[place])
+            tail, state = kept.get(run.after_entry) or (self._tails[place], self.states[place])
             windows = torch.cat((tail, entries[run.entries]))[run.window]
             output, state_after = step(run, windows, state)
             outputs.append(output.to(inputs.dtype))
@@ -62,6 +64,6 @@ class RecurrentStore:
                 kept[run.start + row] = windows[row, 1:].clone(), state_after(row)
         # Only now, since a place may be read and given to another slot in the same pass.
         for place, entry in plan.saves.items():
-            self._tails[place], self._states[place] = kept[entry]
-        self._journal[plan.recorded_lines] = entries[plan.recorded]
+            self._tails[place], self.states[place] = kept[entry]
+        self.journal[plan.recorded_lines] = entries[plan.recorded]
         return torch.cat(outputs)[plan.rows]

@@ -5,6 +5,7 @@ It is three times as fast as torch's there, and reads the prefix from the store 
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from scorer.engine.tree.messages import Span
@@ -27,7 +28,10 @@ class KernelSpan:
         """`hidden` is [rows, rows]: true where a row must not see another. None means causal."""
         self._own = torch.tensor(span.local)
         self._mask = None if hidden is None else ~hidden.flatten()
-        slots, zero = torch.tensor([span.prefix + span.local]), torch.tensor([0])
+        slots, zero = (
+            torch.tensor(np.append(span.prefix_slots, span.local))[None],
+            torch.tensor([0]),
+        )
         lengths = torch.tensor([slots.numel()]), torch.tensor([len(span.local)])
         self._one_request = slots, zero, *lengths, zero, len(span.local)
 

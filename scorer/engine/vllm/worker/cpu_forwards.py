@@ -1,4 +1,5 @@
-"""Fused stand-ins for small layers. vLLM leaves that to its compiler, which a pass skips."""
+"""Fused stand-ins for small layers on a CPU. vLLM leaves that to its compiler, which a pass
+skips."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,18 +8,15 @@ from typing import Any
 import torch
 from vllm.model_executor.layers.activation import SiluAndMul
 from vllm.model_executor.layers.layernorm import RMSNorm
-from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
 
-def quicker_forwards(model: Any, device_type: str) -> dict[Any, Callable[..., Any]]:
+def quicker_forwards(model: Any) -> dict[Any, Callable[..., Any]]:
     forwards: dict[Any, Callable[..., Any]] = {}
-    for module in model.modules() if device_type in ("cpu", "cuda") else ():
+    for module in model.modules():
         if type(module) is SiluAndMul:
             forwards[module] = silu_and_mul
         elif type(module) is RMSNorm and module.has_weight and not module.variance_size_override:
             forwards[module] = quicker_norm(module)
-        elif type(module) is RotaryEmbedding and device_type == "cuda":
-            forwards[module] = module.forward_cuda  # A CPU already has its kernel.
     return forwards
 
 
@@ -29,9 +27,9 @@ def silu_and_mul(both: Any) -> Any:
 
 def quicker_norm(module: Any) -> Callable[..., Any]:
     weight, epsilon = module.weight.data, module.variance_epsilon
-    if weight.is_cpu and weight.dtype != torch.float32:
+    if weight.dtype != torch.float32:
         return partial(_norm_in_float32, weight.float(), epsilon)
-    kernel = torch.ops._C.fused_add_rms_norm.default  # vLLM builds it for the CPU too.
+    kernel = torch.ops._C.fused_add_rms_norm.default
 
     def norm(hidden: Any, residual: Any = None) -> Any:
         if residual is None or not hidden.dtype == residual.dtype == weight.dtype:

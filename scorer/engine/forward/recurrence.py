@@ -13,8 +13,10 @@ does not hold yet, which depends on the rows before it. That is one triangular s
     (I + strictly_lower(beta * D * (K @ K.T))) @ U = beta * (V - exp(G) * (K @ S))
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -63,28 +65,41 @@ class Run:
         self.seen, self.window = (torch.from_numpy(each[:-1]).to(device) for each in (seen, window))
 
 
-def plan_runs(lineage: Lineage, width: int, device: Any) -> list[Run]:
+def cut_runs(lineage: Lineage, longest: int) -> list[Run]:
+    """Only an entry that does not follow the one before it costs a step of Python."""
+    parents = np.array(lineage.parents)
+    jumps: list[int] = np.flatnonzero(parents != np.arange(-1, len(parents) - 1)).tolist()
     runs: list[Run] = []
-    run_of: list[Run] = []
-    starts = set(lineage.starts)  # Spans never share a run, in which a NaN would spread.
+    # Spans never share a run, in which a NaN would spread.
+    for start, span_stop in pairwise([*lineage.starts, len(parents)]):
+        while start < span_stop:
+            stop = _end_of_run(lineage, jumps, start, min(start + longest, span_stop), span_stop)
+            runs.append(Run(start, lineage.parents[start], lineage.resumes.get(start)))
+            runs[-1].parents = np.maximum(parents[start:stop] - start, -1).tolist()
+            start = stop
+    starts = [run.start for run in runs]
+    for entry in {*(run.after_entry for run in runs), *lineage.saves.values()} - {-1}:
+        run = runs[bisect_right(starts, entry) - 1]
+        run.kept.add(entry - run.start)
+    return runs
 
-    def keep(entry: int) -> None:
-        run_of[entry].kept.add(entry - run_of[entry].start)
 
-    for entry, parent in enumerate(lineage.parents):
-        origin = (parent, lineage.resumes.get(entry))
-        if (
-            entry in starts
-            or len(runs[-1].parents) == _RUN_ROWS
-            or (parent < runs[-1].start and origin != (runs[-1].after_entry, runs[-1].after_state))
-        ):
-            runs.append(Run(entry, *origin))
-            if parent >= 0:
-                keep(parent)
-        runs[-1].parents.append(max(parent - runs[-1].start, -1))
-        run_of.append(runs[-1])
-    for entry in lineage.saves.values():
-        keep(entry)
+def _end_of_run(lineage: Lineage, jumps: list[int], start: int, limit: int, span_stop: int) -> int:
+    parents, resumes = lineage.parents, lineage.resumes
+    inside = jumps[bisect_right(jumps, start) : bisect_left(jumps, limit)]
+    origin = parents[start], resumes.get(start)
+    for entry in inside:
+        if parents[entry] < start and (parents[entry], resumes.get(entry)) != origin:
+            return entry
+    if limit == span_stop:
+        return limit
+    # Cut inside a branch, the rest of that branch would be a run to itself.
+    late = [entry for entry in inside if entry > limit - (limit - start) // 4]
+    return min((limit, *reversed(late)), key=parents.__getitem__)
+
+
+def plan_runs(lineage: Lineage, width: int, device: Any) -> list[Run]:
+    runs = cut_runs(lineage, _RUN_ROWS)
     for run in runs:
         run.prepare(width, device)
     return runs

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
+from scorer.engine.forward.attention_bfloat16 import KernelSpan, has_kernel
 from scorer.engine.tree.messages import Span
-from scorer.engine.vllm.worker.attention_bfloat16 import KernelSpan, has_kernel
 
 # Up to here one masked call is quicker than two calls and a merge.
 _SHORT_PREFIX = 256
@@ -44,9 +45,9 @@ class SpanAttention:
         self._window = window if window and max(span.positions) >= window else None
         # No row sees the start of the prefix that lies before the window of the earliest.
         self._skipped = max(min(span.positions) + 1 - self._window, 0) if self._window else 0
-        self._slots = self._tensor(span.prefix[self._skipped :] + span.local)
+        self._slots = self._tensor(np.append(span.prefix_slots[self._skipped :], span.local))
         self._split, self._causal, self._mask = 0, False, None
-        prefix, local = len(span.prefix), len(span.local)
+        prefix, local = len(span.prefix_slots), len(span.local)
         self._kernel = None
         if not self._window:
             long_prefix, is_chain = prefix > _SHORT_PREFIX, min(span.ends) >= local
@@ -61,7 +62,7 @@ class SpanAttention:
             hidden = self._hidden(slice(None), self._split)
             self._mask = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
-    def _tensor(self, values: list[int]) -> Any:
+    def _tensor(self, values: Any) -> Any:
         return torch.tensor(values, device=self._device)
 
     def _hidden(self, rows: slice, first_key: int = 0) -> Any:
@@ -75,7 +76,7 @@ class SpanAttention:
 
     def _distances(self, rows: slice) -> Any:
         """[rows, keys]: how many positions the key lies before the row."""
-        far = torch.arange(self._skipped, len(self._span.prefix), device=self._device)
+        far = torch.arange(self._skipped, len(self._span.prefix_slots), device=self._device)
         near = self._tensor(self._span.positions)
         return near[self._span.own[rows], None] - torch.cat((far, near))
 

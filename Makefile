@@ -22,6 +22,7 @@ sweep: $(DEV)
 	$(BIN)/python -m pytest -m sweep $(ARGS)
 
 bench: install
+	$(UV) pip install --quiet --python .venv --no-deps --require-hashes -r requirements/bench.txt
 	.venv/bin/python -m tests.bench.speed $(ARGS)
 
 soak: install
@@ -51,6 +52,7 @@ lock: $(UV)
 	$(LOCK) pyproject.toml --group install --group dev --extra ray --extra upstream $(CPU) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group install $(CPU) -c requirements/dev.txt -o requirements/cpu.txt
 	$(LOCK) pyproject.toml --group install --extra gpu -o requirements/gpu.txt
+	echo openvino | $(LOCK) --no-deps - -o requirements/bench.txt
 	echo uv | $(LOCK) - -o requirements/uv.txt
 
 $(UV): requirements/uv.txt

@@ -2,6 +2,7 @@
 
 python -m tests.bench.classifier quality DATA --model HuggingFaceTB/SmolLM2-360M-Instruct
 python -m tests.bench.classifier speed DATA
+python -m tests.bench.classifier precision DATA
 
 DATA is a folder with banking77_train.jsonl, banking77_test.jsonl and out_of_scope.jsonl, whose
 rows have `text` and, in the first two, `label`.
@@ -69,12 +70,12 @@ def fit(folder, rows, url, *flags):
 
 
 @contextmanager
-def bench(model, url):
+def bench(model, url, *flags):
     with tempfile.TemporaryDirectory() as folder:
         if url:
             yield Path(folder), url
             return
-        with Server(model, "--kv-cache-memory-bytes=800000000") as server:
+        with Server(model, "--kv-cache-memory-bytes=800000000", *flags) as server:
             yield Path(folder), server.url
 
 
@@ -124,6 +125,32 @@ def speed(data, model, url, rows_a_label, counts):
             rate = len(rows) / (time.perf_counter() - started)
             tokens = sum(json.loads(line)["usage"]["computed_tokens"] for line in lines) / len(rows)
             click.echo(f"{name} the fit: {rate:.1f} rows a second, {tokens:.0f} tokens a row")
+
+
+@main.command()
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.option("--model", default=SMOL)
+@click.option("--test-rows", default=770)
+def precision(data, model, test_rows):
+    """One fit in float32, served in that and in the two half precisions."""
+    test, first = held_back(data, test_rows), None
+    with tempfile.TemporaryDirectory() as kept:
+        file = write(Path(kept, "test.jsonl"), test)
+        for dtype in ("float32", "bfloat16", "float16"):
+            with bench(model, None, f"--dtype={dtype}") as (_, url):
+                if first is None:
+                    _, fitted = fit(Path(kept), draw(data, 0), url)
+                lines = scorer("batch", file, "--task", fitted, "-o", "-", "--url", url)
+            rows = [json.loads(line) for line in lines.splitlines()]
+            first = first or rows
+            pairs = zip(rows, test, strict=True)
+            right = [r["choice"] == given["label"] for r, given in pairs if not r["abstained"]]
+            changed = (
+                f"{sum(a[name] != b[name] for a, b in zip(rows, first, strict=True))} in `{name}`"
+                for name in ("choice", "abstained")
+            )
+            click.echo(f"{dtype}: {sum(right)} right of {len(right)} answered", nl=False)
+            click.echo(f"; rows that differ from float32: {', '.join(changed)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Echoes, `top_candidates`, and a small request beside a job, each against the release."""
+"""Echoes, `top_candidates`, and a small request beside a job."""
 
 import random
 import threading
@@ -17,7 +17,7 @@ from tests.support.reference import TOLERANCE
 JOB_CALLS, JOB_ITEMS = 4, 16  # As `scorer batch` sends them.
 
 
-def echo(server, release, questions):
+def echo(server, portable, questions):
     """Five-shot, four choices a request, with the fields that lm-evaluation-harness sends."""
     unasked = iter(questions[5:])
 
@@ -31,8 +31,8 @@ def echo(server, release, questions):
         choices = http.post("/v1/completions", body)["choices"]
         return [value for choice in choices for value in choice["logprobs"]["token_logprobs"][1:]]
 
-    header("Echo, five examples", "p50 ms", "Release", "Lead (target)", "Largest logprob gap")
-    contestants = [partial(values, Http(each.url)) for each in (server, release)]
+    header("Echo, five examples", "p50 ms", "Portable path", "Lead (target)", "Largest logprob gap")
+    contestants = [partial(values, Http(each.url)) for each in (server, portable)]
     for name, examples in {
         "Drawn for each question": partial(random.Random(0).sample, questions[100:], 5),
         "The same for all": lambda: questions[:5],
@@ -42,15 +42,15 @@ def echo(server, release, questions):
         row(name, p50(ours), p50(old), lead(old, ours, 2.5), f"{gap:.1e}")
 
 
-def top_candidates(server, release, questions):
+def top_candidates(server, questions):
     """The best 5 of 1,000 sentences, which are the choices of other questions."""
     choices = dict.fromkeys(choice for question in questions for choice in question["choices"])
     prompts = (asked(question) for question in questions[::-1])
     contestants = [
         lambda body: server.score(**body, top_candidates=5),
-        lambda body: release.score(**body),
+        lambda body: server.score(**body),
     ]
-    header("The best 5 of 1,000", "Tokens", "Release", "Lead", "p50 ms", "Release", "Lead")
+    header("The best 5 of 1,000", "Tokens", "For all", "Lead", "p50 ms", "For all", "Lead")
     for least in (8, 6):
         given = {"candidates": [each for each in choices if len(each.split()) >= least][:1000]}
         (ours, old), (found, whole) = in_turns(
@@ -66,7 +66,7 @@ def top_candidates(server, release, questions):
         row(f"Of {least} words or more", *tokens, p50(ours), p50(old), lead(old, ours, 3))
 
 
-def beside_a_job(path, server, release):
+def beside_a_job(server, portable):
     guard = WORKLOADS["guard"]
 
     def job(url, keep_going):
@@ -90,26 +90,24 @@ def beside_a_job(path, server, release):
             seconds.append(timed(client, guard.request())[0])
         return seconds
 
-    urls = [server.url, release.url]
+    urls = [server.url, portable.url]
     alone = [singles(url, 11)[1:] for url in urls]
     jobs = [partial(job, url) for url in urls]
     _, rates = in_turns(jobs, lambda: lambda: False, 3, warm_up=False)
     header(
-        f"On the {path}",
+        "Path",
         "A request alone, p50 ms",
         "Beside a job",
         "Times as long (target: 4 or less)",
         "The job alone, rows/s",
         "Beside the requests",
     )
-    for name, url, lone, rate, count in zip(
-        ("scorer", "Release"), urls, alone, rates, (20, 5), strict=True
-    ):
+    for name, url, lone, rate in zip(("Tree pass", "Portable"), urls, alone, rates, strict=True):
         done = threading.Event()
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(job, url, lambda done=done: not done.is_set())
             try:
-                beside = singles(url, count)
+                beside = singles(url, 20)
             finally:
                 done.set()
         ratio = f"{median(beside) / median(lone):.1f}"

@@ -107,6 +107,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that docs/guard.md describes.")
     parser.add_argument("--model", default=SMOL)
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--url", help="Use this service, instead of starting one.")
     parser.add_argument("--fit", action="store_true", help="Run `scorer fit-guard` first.")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
@@ -118,7 +119,7 @@ def main():
         rows = lines_of(args.data / f"{name}.jsonl")
         return random.Random(0).sample(rows, min(args.rows or len(rows), len(rows)))
 
-    flags = ("--max-model-len=2048", "--kv-cache-memory-bytes=400000000")
+    flags = ("--max-model-len=2048", "--kv-cache-memory-bytes=400000000", f"--dtype={args.dtype}")
     with nullcontext() if args.url else Server(args.model, *flags) as server:
         url = args.url or server.url
         if args.fit:

@@ -1,4 +1,4 @@
-"""bfloat16 against the release's float32, and two more families against the portable path."""
+"""bfloat16 against float32, and two more families against the portable path."""
 
 import tempfile
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.bench.peers import Release, Scorer
+from tests.bench.peers import Scorer
 from tests.bench.questions import asked
 from tests.bench.workloads import WORKLOADS, floor, header, in_turns, lead, p50, row
 from tests.support import tiny_models
@@ -18,26 +18,20 @@ CONTEXT = "--max-model-len=2048"
 
 
 def bfloat16(questions):
-    half = [LARGER, CONTEXT, "--dtype=bfloat16"]
-    with Server(*half) as server, Release(*half) as old, Release(LARGER, CONTEXT) as exact:
-        contestants = [Scorer(each.url) for each in (server, old, exact)]
+    with Server(LARGER, CONTEXT, "--dtype=bfloat16") as half, Server(LARGER, CONTEXT) as exact:
+        contestants = [Scorer(each.url) for each in (half, exact)]
         if torch.cpu._is_avx512_bf16_supported():
-            header(
-                "bfloat16, p50 ms", "scorer", "Release", "Its float32", "Lead over that (target)"
-            )
+            header("p50 ms", "bfloat16", "float32", "Lead (target)")
             for name, rounds, target in (("labels", 12, 1.7), ("document", 4, 1.8)):
                 seconds, _ = in_turns(contestants, WORKLOADS[name].request, rounds)
-                row(name, *map(p50, seconds), lead(seconds[2], seconds[0], target))
+                row(name, *map(p50, seconds), lead(*seconds[::-1], target))
         else:
             print("\nThis processor has no bfloat16 instructions, so that speed is not measured.")
         bodies = [{"prompt": asked(each), "candidates": each["choices"]} for each in questions[:60]]
-        *halves, right = (np.array([*map(each, bodies)]) for each in contestants)
-    header(
-        "bfloat16's drift", "Mean gap (target: 0.08)", "Largest", f"Same choice, of {len(right)}"
-    )
-    for name, found in zip(("scorer", "Release"), halves, strict=True):
-        gaps, same = np.abs(found - right), (found.argmax(1) == right.argmax(1)).sum()
-        row(name, f"{gaps.mean():.3f}", f"{gaps.max():.2f}", same)
+        found, right = (np.array([*map(each, bodies)]) for each in contestants)
+    gaps, same = np.abs(found - right), (found.argmax(1) == right.argmax(1)).sum()
+    header("bfloat16's mean gap (target: 0.08)", "Largest", f"Same choice, of {len(right)}")
+    row(f"{gaps.mean():.3f}", f"{gaps.max():.2f}", same)
 
 
 def other_families():

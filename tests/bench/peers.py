@@ -1,6 +1,5 @@
 """The contestants. Each turns a request into its candidates' logprobs."""
 
-import copy
 import http.client
 import json
 import os
@@ -14,13 +13,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support.reference import naive_join
 from tests.support.server import START_SECONDS, Server
 
-RELEASE = "90179da"
+RELEASE = "db7f91a"
 
 
 class Http:
@@ -167,39 +164,15 @@ class VllmServer:
         self._folder.cleanup()
 
 
-class Transformers:
-    """In process. It keeps a preamble's cache between requests, and shares the prompt's cache
-    across one batch of candidates. Its prompts too are encoded before the clock starts."""
+class InProcess:
+    """A `SharedPrefix` as a contestant. Its prompts too are encoded before the clock starts."""
 
-    def __init__(self, model, dtype, device):
-        self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.model = AutoModelForCausalLM.from_pretrained(model, dtype=getattr(torch, dtype)).to(
-            device
-        )
-        self.preamble = 0
-        self._saved = ([], None)
+    def __init__(self, scoring, tokenizer):
+        self.scoring, self._tokenizer = scoring, tokenizer
 
     def prepare(self, request):
-        return naive_join(self.tokenizer, request["prompt"], request["candidates"])
+        return naive_join(self._tokenizer, request["prompt"], request["candidates"])
 
-    def _run(self, rows, cache, keep):
-        ids = torch.tensor(rows, device=self.model.device)
-        output = self.model(ids, past_key_values=cache, logits_to_keep=keep)
-        return output.logits.log_softmax(-1, dtype=torch.float32), output.past_key_values
-
-    @torch.inference_mode()
     def __call__(self, prepared):
         context, candidates = prepared
-        start = context[: self.preamble]
-        if start != self._saved[0]:
-            self._saved = (start, self._run([start], None, 1)[1] if start else None)
-        first, cache = self._run([context[len(start) :]], copy.deepcopy(self._saved[1]), 1)
-        totals = first[0, 0, [tokens[0] for tokens in candidates]].tolist()
-        if width := max(map(len, candidates)) - 1:
-            cache.reorder_cache(torch.zeros(len(candidates), dtype=torch.long))
-            rest, _ = self._run(
-                [(tokens + [0] * width)[:width] for tokens in candidates], cache, width
-            )
-            for row, tokens in enumerate(candidates):
-                totals[row] += rest[row, range(len(tokens) - 1), tokens[1:]].sum().item()
-        return totals
+        return self.scoring.score([context], candidates)[0]

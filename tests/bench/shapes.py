@@ -1,4 +1,4 @@
-"""The five shapes of request, against the release, vLLM's own server and transformers."""
+"""The five shapes of request, against the release, vLLM's server, transformers and OpenVINO."""
 
 import os
 import re
@@ -9,16 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
 
-from tests.bench.peers import Scorer, Transformers, VllmClient, VllmServer, peak_gib
+from tests.bench.peers import InProcess, Scorer, VllmClient, VllmServer, peak_gib
 from tests.bench.products import Products
+from tests.bench.shared_prefix import SharedPrefix
 from tests.bench.workloads import SETTLE, floor, header, lead, p50, row, timed
-from tests.support.reference import TOLERANCE
+from tests.support.reference import TOLERANCE, FileTokenizer
 
 CLIENTS = 32
 CROWD_REQUESTS = {"guard": 128, "choices": 128, "labels": 32, "menu": 32, "document": 8}
 LIGHT = ("guard", "choices")
-PEERS = ("release", "vllm", "transformers")
+PEERS = ("release", "vllm", "transformers", "OpenVINO")
 
 
 def alone(workload, contestants, products, tolerance):
@@ -68,23 +71,32 @@ def crowd(workload, new_client):
 def report(workloads, server, release, dtype, on_cpu):
     tolerance, details = TOLERANCE if dtype == "float32" else 0.5, []
     with VllmServer(server.model, dtype, on_cpu) as vllm:
-        local = Transformers(server.model, dtype, "cpu" if on_cpu else "cuda")
-        products = Products(local.model)
+        model = AutoModelForCausalLM.from_pretrained(server.model, dtype=getattr(torch, dtype))
+        tokenizer, model = FileTokenizer(server.model), model.to("cpu" if on_cpu else "cuda")
+        local, products = {"transformers": SharedPrefix(model)}, Products(model)
+        if on_cpu and dtype == "float32":
+            from tests.bench.openvino_peer import OpenVino  # Only `make bench` installs it.
+
+            local["OpenVINO"] = OpenVino(model)
+        peers = ["release", "vllm", *local]
         vllm.wait()
         clients = {
             "scorer": lambda: Scorer(server.url),
             "release": lambda: Scorer(release.url),
-            "vllm": lambda: VllmClient(vllm.url, local.tokenizer),
+            "vllm": lambda: VllmClient(vllm.url, tokenizer),
         }
-        header("Workload", "p50 ms", "p95 ms", *(f"{name}: p50, lead (target)" for name in PEERS))
+        header("Workload", "p50 ms", "p95 ms", *(f"{name}: p50, lead (target)" for name in peers))
         for workload in workloads:
-            local.preamble = workload.preamble
-            contestants = {name: new() for name, new in clients.items()} | {"transformers": local}
+            contestants = {name: new() for name, new in clients.items()}
+            for name, scoring in local.items():
+                scoring.preamble = workload.preamble
+                contestants[name] = InProcess(scoring, tokenizer)
             seconds, gap, token_ratio = alone(workload, contestants, products, tolerance)
             ours = seconds["scorer"]
             leads = (
                 f"{p50(seconds[name])}, {lead(seconds[name], ours, target)}"
                 for name, target in zip(PEERS, workload.targets, strict=True)
+                if name in peers
             )
             row(workload.name, p50(ours), f"{1000 * np.percentile(ours, 95):,.0f}", *leads)
             crowded = [name for name in clients if name != "vllm" or workload.name in LIGHT]
@@ -112,5 +124,5 @@ def report(workloads, server, release, dtype, on_cpu):
         ours, old, theirs = (peak_gib(each.process.pid) for each in (server, release, vllm))
         print(
             f"\nPeak host memory, GiB: scorer {ours:.1f}, release {old:.1f}, vllm {theirs:.1f}, "
-            f"the benchmark with transformers {peak_gib(os.getpid()) - ours - old - theirs:.1f}"
+            f"the benchmark with the other peers {peak_gib(os.getpid()) - ours - old - theirs:.1f}"
         )

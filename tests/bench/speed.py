@@ -29,22 +29,22 @@ def main():
 
     if chosen - {"bfloat16", "models"}:
         # One after another: on a GPU, two engines must not size their caches at the same time.
-        with Server(args.model, *flags) as ours, ours.url and Release(args.model, *flags) as old:
-            assert old.url
+        with Server(args.model, *flags) as ours:
+            assert ours.url
             if "scaling" in chosen:  # First, while the service's peak memory is its starting one.
                 scaling.report(ours)
             if workloads := [each for name, each in WORKLOADS.items() if name in chosen]:
-                shapes.report(workloads, ours, old, args.dtype, on_cpu)
-            if "echo" in chosen:
-                features.echo(ours, old, questions)
+                with Release(args.model, *flags) as release:
+                    assert release.url
+                    shapes.report(workloads, ours, release, args.dtype, on_cpu)
             if "top" in chosen:
-                features.top_candidates(ours, old, questions)
-            if "job" in chosen:
-                features.beside_a_job("tree pass", ours, old)
-    if "job" in chosen:
-        flags.append("--no-tree-pass")
-        with Server(args.model, *flags) as ours, ours.url and Release(args.model, *flags) as old:
-            features.beside_a_job("portable path", ours, old)
+                features.top_candidates(ours, questions)
+            if chosen & {"echo", "job"}:
+                with Server(args.model, *flags, "--no-tree-pass") as portable:
+                    if "echo" in chosen:
+                        features.echo(ours, portable, questions)
+                    if "job" in chosen:
+                        features.beside_a_job(ours, portable)
     if "bfloat16" in chosen and on_cpu:
         other_models.bfloat16(questions)
     if "models" in chosen and on_cpu:

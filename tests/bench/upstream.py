@@ -8,11 +8,10 @@ import tempfile
 from statistics import median
 
 import numpy as np
-from transformers import AutoTokenizer
 
 from tests.bench.peers import Scorer, VllmClient, VllmServer
 from tests.bench.workloads import WORKLOADS, floor, timed
-from tests.support.reference import TOLERANCE
+from tests.support.reference import TOLERANCE, FileTokenizer
 from tests.support.server import SMOL, Server
 from tests.support.upstreams import llama_server_in, scorer_on
 
@@ -53,7 +52,7 @@ def on_vllm(samples):
     with VllmServer(SMOL, "float32", on_cpu=True) as upstream:
         upstream.wait()
         with scorer_on(upstream.url) as service:
-            echo = VllmClient(upstream.url, AutoTokenizer.from_pretrained(SMOL))
+            echo = VllmClient(upstream.url, FileTokenizer(SMOL))
             measure("scorer on vLLM", service, samples, echo)
 
 

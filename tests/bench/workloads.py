@@ -15,7 +15,7 @@ class Workload:
     name: str
     preamble: int  # Tokens that every request shares.
     new: int
-    targets: tuple[float, ...]  # The least lead over the release, vLLM's server and transformers.
+    targets: tuple[float, ...]  # The least lead over each of `shapes.PEERS`.
     samples: tuple[int, int]  # Requests timed: for all the others, and for vLLM's server.
 
     def request(self, seed=None):
@@ -36,11 +36,11 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("guard", 200, 40, (1.25, 1.0, 1.2), (40, 40)),
-        Workload("choices", 0, 25, (1, 2.2, 2.0), (30, 30)),
-        Workload("labels", 0, 45, (1, 15, 3.5), (12, 4)),
-        Workload("menu", 400, 45, (1, 60, 4), (8, 1)),
-        Workload("document", 0, 1000, (1, 7, 1.1), (6, 2)),
+        Workload("guard", 200, 40, (1, 1, 1.5, 1), (40, 40)),
+        Workload("choices", 0, 25, (1, 2.2, 2, 1), (30, 30)),
+        Workload("labels", 0, 45, (1, 15, 3.5, 1), (12, 4)),
+        Workload("menu", 400, 45, (1, 60, 4, 1), (8, 1)),
+        Workload("document", 0, 1000, (1, 7, 1.5, 1), (6, 2)),
     )
 }
 

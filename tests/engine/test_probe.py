@@ -26,6 +26,7 @@ def check(model, dtype, expected):
     found = run_drill("sabotage", model, dtype, *expected)
     answered, recovered, logged = found.pop("out of memory")
     assert (answered, recovered) == ("portable", "tree") and "out of memory" in logged
+    assert not found.pop("reads a faulty cache")  # There, the tree pass was right and stayed on.
     assert {fault: said for fault, said in found.items() if expected[fault] not in said} == {}
 
 

@@ -5,6 +5,8 @@ import json
 import logging
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import msgspec
@@ -103,6 +105,11 @@ async def outcomes(model, dtype, faults):
     settings = Settings(model, dtype=dtype, pass_tokens=64, vllm_args=flags)
     engine = await start_engine(settings)
     connection, found = engine.connection, {}
+
+    async def spoilt_by_cache(read, query):
+        other = [token + 1 for token in query.context] if connection.reads_cache else query.context
+        return await read(replace(query, context=other))
+
     try:
         query = Query(list(range(100, 140)), Trie([(5, 6), (7,)]))
         with patch.object(logging.getLogger("scorer.engine.vllm.engine"), "warning") as warning:
@@ -111,6 +118,9 @@ async def outcomes(model, dtype, faults):
             await connection.call_worker("break_worker", "none")
             paths.append((await engine.read(query)).path)
         found["out of memory"] = [*paths, warning.call_args.args[0] % warning.call_args.args[1:]]
+        with patch.object(engine.portable, "read", partial(spoilt_by_cache, engine.portable.read)):
+            await open_tree_pass(connection, engine.portable, settings)
+        found["reads a faulty cache"], connection.reads_cache = connection.reads_cache, True
         for fault in faults:
             await connection.call_worker("break_worker", fault)
             try:

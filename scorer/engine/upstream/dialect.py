@@ -39,6 +39,7 @@ class Served:
 
 class Dialect(Protocol):
     title: str
+    repeats_prefill: bool  # Whether a whole reply begins with the message that it continues.
 
     async def describe(self) -> Served:
         """Quick, and raises unless the server says that it is well."""

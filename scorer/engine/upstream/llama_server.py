@@ -43,6 +43,7 @@ _PLAIN = {  # Whatever defaults the server was started with.
 
 class LlamaServer:
     title = "llama-server"
+    repeats_prefill = True
 
     def __init__(self, link: Link) -> None:
         self._link = link

@@ -45,6 +45,10 @@ class UpstreamEngine:
                 body |= {"model": self.info.name, **generated.asking()}
                 if not body.get("stream"):
                     whole = await self._link.post(route, body, dict[str, Any], slow=True)
+                    if self._server.repeats_prefill and body.get("continue_final_message"):
+                        prefill = body["messages"][-1]["content"]
+                        for message in (choice["message"] for choice in whole["choices"]):
+                            message["content"] = (message["content"] or "").removeprefix(prefill)
                     yield await generated.with_tokens(whole)
                     return
                 async with aclosing(self._link.events(route, body)) as events:

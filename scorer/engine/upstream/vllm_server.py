@@ -42,6 +42,7 @@ class _Detokenized(Struct):
 
 class VllmServer:
     title = "vLLM"
+    repeats_prefill = False
 
     def __init__(self, link: Link, name: str, max_reads: int) -> None:
         self._link = link

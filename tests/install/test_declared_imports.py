@@ -34,6 +34,7 @@ def test_every_imported_package_is_declared():
     )
     providers = packages_distributions()
     from_vllm = names(line for line in requires(providers["vllm"][0]) if "extra ==" not in line)
+    from_vllm |= names(requires("torch")) & {"triton"}  # torch pins the one that suits it.
 
     imports = {path: third_party_imports(path) for path in (ROOT / "scorer").rglob("*.py")}
     assert {"msgspec", "vllm"} <= set().union(*imports.values())

@@ -38,7 +38,7 @@ def numbers(reply):
         ("total = 7 * 6 =", ["42", "13"], " "),
         ("import sys\nsys.", ["argv", "exit"], ""),
         ("The year is 20", ["19", "21"], ""),
-        ("Read more at https:", ["//", "www"], ""),
+        ("The train leaves at 12:", ["30", "45"], ""),
         ("He counted to 3.", [")", "Then he"], " "),
     ],
 )

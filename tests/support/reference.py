@@ -22,7 +22,8 @@ class FileTokenizer:
             str(path) if path.exists() else hf_hub_download(model, path.name)
         )
 
-    def encode(self, text, add_special_tokens=True):
+    def encode(self, text, add_special_tokens=True, split_special_tokens=False):
+        self.backend_tokenizer.encode_special_tokens = split_special_tokens
         return self.backend_tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
 
     def __getattr__(self, name):

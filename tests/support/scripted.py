@@ -89,7 +89,10 @@ class TappedEngine(CountingEngine):
     def __init__(self, max_tokens=8192):
         super().__init__(max_tokens)
         self.info = dataclasses.replace(
-            self.info, hidden=HiddenShape(30, 576, max_tokens), fingerprint=_SMOL_FINGERPRINT
+            self.info,
+            precision="float32",
+            hidden=HiddenShape(30, 576, max_tokens),
+            fingerprint=_SMOL_FINGERPRINT,
         )
         self.maps = []  # Each tap's weights.
 

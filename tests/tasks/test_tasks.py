@@ -57,7 +57,7 @@ def test_a_value_stays_text_inside_a_raw_prompt(tree, reference):
         ({"task": QUIZ | {"eos": True}, "eos": False}, "eos", "task"),
         ({"task": QUIZ, "input": {"question": "?", "choices": "a, b"}}, "input.choices", "list"),
         ({"task": QUIZ | {"prompt": "{open"}}, "task", "{{"),
-        ({"task": QUIZ | {"version": 3, "new": 1}}, "task", "Upgrade"),
+        ({"task": QUIZ | {"version": 99, "new": 1}}, "task", "Upgrade"),
         ({"task": QUIZ | {"version": "1"}}, "version", "Expected `int"),
         ({"task": QUIZ | {"fit": {"model": "other"}}}, "task", "fitted on"),
         ({"input": {}, "prompt": "a", "candidates": ["b"]}, "input", "task"),

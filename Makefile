@@ -52,7 +52,7 @@ lock: $(UV)
 	$(LOCK) pyproject.toml --group install --group dev --extra ray --extra upstream $(CPU) -o requirements/dev.txt
 	$(LOCK) pyproject.toml --group install $(CPU) -c requirements/dev.txt -o requirements/cpu.txt
 	$(LOCK) pyproject.toml --group install --extra gpu -o requirements/gpu.txt
-	echo openvino | $(LOCK) --no-deps - -o requirements/bench.txt
+	printf '%s\n' onnx onnxruntime flatbuffers ml-dtypes | $(LOCK) --no-deps - -o requirements/bench.txt
 	echo uv | $(LOCK) - -o requirements/uv.txt
 
 $(UV): requirements/uv.txt

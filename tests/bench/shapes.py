@@ -1,4 +1,4 @@
-"""The five shapes of request, against the release, vLLM's server, transformers and OpenVINO."""
+"""The five shapes of request, against the release, vLLM's server, transformers and ONNX Runtime."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from tests.support.reference import TOLERANCE, FileTokenizer
 CLIENTS = 32
 CROWD_REQUESTS = {"guard": 128, "choices": 128, "labels": 32, "menu": 32, "document": 8}
 LIGHT = ("guard", "choices")
-PEERS = ("release", "vllm", "transformers", "OpenVINO")
+PEERS = ("release", "vllm", "transformers", "ONNX Runtime")
 
 
 def alone(workload, contestants, products, tolerance):
@@ -37,7 +37,9 @@ def alone(workload, contestants, products, tolerance):
             prepared = contestant.prepare(request)
             time.sleep(SETTLE)
             spent[name], answers[name] = timed(contestant, prepared)
-        gap = max(gap, *(np.abs(np.subtract(a, answers["scorer"])).max() for a in answers.values()))
+        gaps = {n: np.abs(np.subtract(a, answers["scorer"])).max() for n, a in answers.items()}
+        gap = max(gap, *gaps.values())
+        assert gap <= tolerance, f"The answers differ by {gaps} on {request}"
         ours = contestants["scorer"]
         usage, timing = ours.reply["usage"], ours.http.headers["server-timing"]
         read = floor(ours.reply, usage["prompt_tokens"]) + 1
@@ -50,7 +52,6 @@ def alone(workload, contestants, products, tolerance):
             ratios.append(usage["computed_tokens"] / floor(ours.reply, workload.preamble))
             for name, value in spent.items():
                 seconds[name].append(value)
-    assert gap <= tolerance, f"The answers on {workload.name} differ by {gap}"
     return seconds, gap, max(ratios)
 
 
@@ -75,9 +76,9 @@ def report(workloads, server, release, dtype, on_cpu):
         tokenizer, model = FileTokenizer(server.model), model.to("cpu" if on_cpu else "cuda")
         local, products = {"transformers": SharedPrefix(model)}, Products(model)
         if on_cpu and dtype == "float32":
-            from tests.bench.openvino_peer import OpenVino  # Only `make bench` installs it.
+            from tests.bench.onnx_peer import OnnxRuntime  # Only `make bench` installs it.
 
-            local["OpenVINO"] = OpenVino(model)
+            local["ONNX Runtime"] = OnnxRuntime(model)
         peers = ["release", "vllm", *local]
         vllm.wait()
         clients = {

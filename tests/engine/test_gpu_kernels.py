@@ -20,7 +20,7 @@ from tests.gpu.interpreter import mend_bfloat16; mend_bfloat16()
 BROKEN_ATTENTION = """
 from scorer.engine.forward.kernels.attention import AttentionKernel as Kernel
 own = Kernel.__call__
-Kernel.__call__ = lambda self, layer, tables, query, *rest: own(self, layer, tables, 2 * query, *rest)
+Kernel.__call__ = lambda *given: own(*given[:3], 2 * given[3], *given[4:])
 """
 
 

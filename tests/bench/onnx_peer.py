@@ -1,17 +1,14 @@
-"""Scoring by OpenVINO in float32, with the same sharing of prefixes as transformers gets."""
+"""Scoring by ONNX Runtime in float32, with the sharing of prefixes that transformers gets."""
 
-import sys
 import warnings
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnxruntime
 import torch
 from transformers import DynamicCache
 
 from tests.bench.shared_prefix import SharedPrefix
-
-sys.modules["openvino_telemetry"] = None  # It reports usage wherever it can import this.
-
-import openvino  # noqa: E402
 
 
 class Step(torch.nn.Module):
@@ -28,29 +25,39 @@ class Step(torch.nn.Module):
             cache.update(*pair, layer)
         hidden = self.model.base_model(ids, mask, positions, cache).last_hidden_state
         logits = self.model.get_output_embeddings()(hidden.index_select(1, read))
-        added = (each[:1, :, -own:] for layer in cache.layers for each in (layer.keys, layer.values))
+        added = (
+            each[:1, :, -own:] for layer in cache.layers for each in (layer.keys, layer.values)
+        )
         return logits, *added
 
 
-class OpenVino(SharedPrefix):
+class OnnxRuntime(SharedPrefix):
     def __init__(self, model):
         super().__init__(model)
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs.
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), TemporaryDirectory() as tmp:
             layers = model(torch.ones(1, 3, dtype=torch.long)).past_key_values.layers
             past = [each for layer in layers for each in (layer.keys, layer.values)]
-            sample = (*map(torch.from_numpy, _inputs([[1] * 4] * 2, 3, 2)), past)
-            shapes = [[-1, -1], [1, -1], [1, 1, -1, -1], [-1]]
-            shapes += [[1, each.shape[1], -1, each.shape[3]] for each in past]
-            graph = openvino.convert_model(Step(model), example_input=sample, input=shapes)
+            self._axes = {"ids": [0, 1], "positions": [1], "mask": [2, 3], "read": [0]}
+            self._axes |= {f"past{n}": [2] for n in range(len(past))}
+            torch.onnx.export(
+                Step(model).eval(),
+                (*map(torch.from_numpy, _inputs([[1] * 4] * 2, 3, 2)), past),
+                file := f"{tmp}/step.onnx",
+                input_names=list(self._axes),
+                dynamic_axes=self._axes,
+                dynamo=False,
+            )
+            self._session = onnxruntime.InferenceSession(file, options)
         self._empty = [each[:, :, :0].numpy() for each in past]
-        options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-        options |= {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_HYPER_THREADING": True}
-        self._request = openvino.compile_model(graph, "CPU", options).create_infer_request()
 
     def run(self, rows, cache, keep):
         cache = cache or self._empty
-        given = [*_inputs(rows, cache[0].shape[2], keep), *cache]
-        logits, *added = self._request.infer(given, share_inputs=True, share_outputs=True).values()
+        given = *_inputs(rows, cache[0].shape[2], keep), *cache
+        logits, *added = self._session.run(None, dict(zip(self._axes, given, strict=True)))
         joined = [np.concatenate(pair, 2) for pair in zip(cache, added, strict=True)]
         return torch.from_numpy(logits).log_softmax(-1), joined
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import torch
 
+from scorer.engine.forward import attention
 from scorer.engine.forward.attention import SpanAttention, Weighting, attend, store_rows
 from scorer.engine.forward.recurrence import Inputs, plan_runs, recur
 from scorer.engine.interface import Query
@@ -36,11 +37,13 @@ def plain_attention(query, keys, values, weighting):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # No fused kernel takes the GPU's bias here.
-@pytest.mark.parametrize("can_merge", [True, False], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("machine", ["Intel", "AMD", "GPU"])
 @pytest.mark.parametrize("window", [None, 3, 290])
 @pytest.mark.parametrize("weighting", WEIGHTINGS.values(), ids=WEIGHTINGS)
-def test_attention(weighting, window, can_merge):
+def test_attention(weighting, window, machine, monkeypatch):
     """The passes hold a first chunk, a chunk after a long prefix, and a trie cut in two."""
+    monkeypatch.setattr(attention, "suits_onednn", lambda *_: machine == "AMD")
+    can_merge = machine != "GPU"
     torch.manual_seed(0)
     context = list(range(10, 545))
     table = torch.randn(600, HEADS + 2 * KV_HEADS, SIZE)  # A query, key and value for each token.

@@ -9,6 +9,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from scorer.engine.forward.attention_bfloat16 import KernelSpan, has_kernel
+from scorer.engine.forward.attention_onednn import OnednnSpan, suits_onednn
 from scorer.engine.tree.messages import Span
 
 # Up to here one masked call is quicker than two calls and a merge.
@@ -48,12 +49,14 @@ class SpanAttention:
         self._slots = self._tensor(np.append(span.prefix_slots[self._skipped :], span.local))
         self._split, self._causal, self._mask = 0, False, None
         prefix, local = len(span.prefix_slots), len(span.local)
-        self._kernel = None
+        self._kernel: KernelSpan | OnednnSpan | None = None
         if not self._window:
             long_prefix, is_chain = prefix > _SHORT_PREFIX, min(span.ends) >= local
             if local == self.rows and has_kernel(device, dtype):
                 hidden = None if is_chain else self._hidden(slice(None), prefix)
                 self._kernel = KernelSpan(span, hidden)
+            elif can_merge and suits_onednn(span, device, dtype):
+                self._kernel = OnednnSpan(span, self._slots, self._hidden(slice(None), prefix))
             self._split = prefix if long_prefix and can_merge else 0
             self._causal = is_chain and local == self.rows and prefix == self._split
             if is_chain and long_prefix and not can_merge and span.own[0] == local - self.rows:

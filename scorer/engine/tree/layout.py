@@ -52,7 +52,7 @@ class Layout:
         self.reading = Reading(path="tree")
         self.saw_nan = False
         self._store, self._states, self._scope = store, states, scope_of(query)
-        self._stem = array("i", query.context)[:-1]
+        self._stem = query.packed_context[:-1]
         self._reusable = min((tap.start for tap in query.taps), default=len(self._stem))
         self._path = array("i")  # The slots of the stem, as far as it has any.
         self._laid = 0  # Where this query's own rows of the stem end so far.

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-from array import array
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -102,12 +101,12 @@ class TreeScheduler:
         return self._layout_for(query)(query, self.store, self._states)
 
     def stored_length(self, query: Query) -> int:
-        return self.store.known_length(array("i", query.context), scope_of(query))
+        return self.store.known_length(query.packed_context, scope_of(query))
 
     async def read(self, query: Query) -> Reading:
         slots = self._layout_for(query).slots_needed(query)
         is_short = slots <= self._short_limit and not query.gives_way
-        blocks = block_hashes(array("i", query.context)[:-1], scope_of(query))
+        blocks = block_hashes(query.packed_context[:-1], scope_of(query))
         ticket = _Ticket(query, self._short if is_short else self._long, slots, blocks)
         (ticket.lane.batches if query.gives_way else ticket.lane.singles).append(ticket)
         if self._pump is None or self._pump.done():

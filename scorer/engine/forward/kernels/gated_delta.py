@@ -58,7 +58,7 @@ class GatedDeltaKernel:
         convolved = inputs.new_empty(len(windows), channels)
         tails = inputs.new_empty(places, width - 1, channels)
         matrices = inputs.new_empty(len(steps), layer.heads, 2, size, size)
-        decays = inputs.new_empty(len(steps), layer.heads, 2, size, dtype=torch.float32)
+        factors = inputs.new_empty(len(steps), layer.heads, 3, size, dtype=torch.float32)
         scratch = store.states.new_empty(places, *layer.state_shape)
         output = inputs.new_empty(len(inputs), layer.heads, layer.value_size)
 
@@ -71,14 +71,14 @@ class GatedDeltaKernel:
             inputs.stride(0), len(windows), **line, **heads, WIDTH=width, BLOCK=_CONVOLVED_AT_ONCE,
         )  # fmt: skip
         prepare_kernel[len(steps), layer.heads](
-            convolved, extra, store.history, matrices, decays, layer.rate, layer.step_bias,
+            convolved, extra, store.history, matrices, factors, layer.rate, layer.step_bias,
             steps, windows, tables["parents"], extra.stride(0),
             **line, **heads, HEADS=layer.heads, WIDTH=width, RUN=size,
             HALVINGS=size.bit_length() - 1, **_PREPARE,
         )  # fmt: skip
         scan = _SCAN | {"STRIP": min(_SCAN["STRIP"], size)}
         scan_kernel[triton.cdiv(layer.value_size, scan["STRIP"]), layer.heads, plan.LANES](
-            convolved, matrices, decays, store.states, scratch, output,
+            convolved, matrices, factors, store.states, scratch, output,
             tables["lanes"], tables["chains"], steps, windows,
             CHANNELS=channels, **heads, HEADS=layer.heads, VALUE=layer.value_size, WIDTH=width,
             RUN=size, **scan,
@@ -151,7 +151,7 @@ def _dot(first: tensor, second: tensor) -> tensor:
 
 @triton.jit
 def prepare_kernel(
-    Convolved: tensor, Extra: tensor, History: tensor, Matrices: tensor, Decays: tensor,
+    Convolved: tensor, Extra: tensor, History: tensor, Matrices: tensor, Factors: tensor,
     Rate: tensor, StepBias: tensor, Steps: tensor, Windows: tensor, Parents: tensor, stride: tensor,
     CHANNELS: constexpr, EXTRA: constexpr, KEY_HEADS: constexpr, KEY: constexpr, KEY_PAD: constexpr,
     HEADS: constexpr, WIDTH: constexpr, RUN: constexpr, HALVINGS: constexpr,
@@ -174,10 +174,11 @@ def prepare_kernel(
     seen = (j <= i) & (i < end[None, :])
     total = tl.sum(tl.where(seen, (tl.load(Rate + head) * softplus)[None, :], 0), 1)
     decay = tl.exp(tl.where(seen, total[:, None] - total[None, :], float("-inf")))
-    place = (step * HEADS + head).to(tl.int64) * 2
-    kept = tl.load(Steps + 3 * step + 2)
-    tl.store(Decays + place * RUN + row, tl.exp(total))
-    tl.store(Decays + (place + 1) * RUN + row, tl.sum(tl.where(i == kept, decay, 0), 0))
+    place = (step * HEADS + head).to(tl.int64)
+    factors, kept = Factors + place * (3 * RUN), tl.load(Steps + 3 * step + 2)
+    tl.store(factors + row, tl.exp(total))
+    tl.store(factors + RUN + row, tl.sum(tl.where(i == kept, decay, 0), 0))
+    tl.store(factors + 2 * RUN + row, beta)
 
     query, key = _queries_and_keys(
         Convolved,
@@ -189,7 +190,7 @@ def prepare_kernel(
         KEY,
         KEY_PAD,
     )
-    matrix = Matrices + place * (RUN * RUN) + i * RUN + j
+    matrix = Matrices + place * (2 * RUN * RUN) + i * RUN + j
     tl.store(matrix + RUN * RUN, decay * _dot(query, tl.trans(key)))
 
     # Inverts I + lower by halves: [[A, 0], [B, C]] has the inverse [[A', 0], [-C' B A', C']].
@@ -200,12 +201,12 @@ def prepare_kernel(
     for level in tl.static_range(1, HALVINGS):
         corners = tl.where((i ^ j) >> level == 1, lower, 0).to(fine)
         inverse = (inverse - _dot(_dot(inverse, corners), inverse)).to(fine)
-    tl.store(matrix, inverse * beta[None, :])
+    tl.store(matrix, tl.where(i > j, inverse, 0))
 
 
 @triton.jit
 def scan_kernel(
-    Convolved: tensor, Matrices: tensor, Decays: tensor, States: tensor, Scratch: tensor,
+    Convolved: tensor, Matrices: tensor, Factors: tensor, States: tensor, Scratch: tensor,
     Output: tensor, Lanes: tensor, Chains: tensor, Steps: tensor, Windows: tensor,
     CHANNELS: constexpr, KEY_HEADS: constexpr, KEY: constexpr, KEY_PAD: constexpr, HEADS: constexpr,
     VALUE: constexpr, WIDTH: constexpr, RUN: constexpr, STRIP: constexpr,
@@ -231,20 +232,23 @@ def scan_kernel(
             )  # fmt: skip
             values = Convolved + entry[None, :] * CHANNELS + (2 * KEY_HEADS * KEY + head * VALUE)
             value = tl.load(values + value_at, live[None, :] & (value_at < VALUE), 0)
-            place = (step * HEADS + head).to(tl.int64) * 2
-            matrix = Matrices + place * (RUN * RUN) + row[:, None] * RUN + row[None, :]
-            carried = tl.load(Decays + place * RUN + row)[None, :]
+            place = (step * HEADS + head).to(tl.int64)
+            matrix = Matrices + place * (2 * RUN * RUN) + row[:, None] * RUN + row[None, :]
+            factors = Factors + place * (3 * RUN)
+            carried = tl.load(factors + row)[None, :]
 
-            missing = value - carried * _dot(state, tl.trans(key))
-            written = _dot(missing, tl.trans(tl.load(matrix)))
+            written = value - carried * _dot(state, tl.trans(key))
+            written *= tl.load(factors + 2 * RUN + row)[None, :]
+            # An entry's own term is the largest, so it is spared the product's half precision.
+            written += _dot(written, tl.trans(tl.load(matrix)))
             output = carried * _dot(state, tl.trans(query))
             output += _dot(written, tl.trans(tl.load(matrix + RUN * RUN)))
             at = tl.load(Windows + entry * (WIDTH + 1) + WIDTH - 1, live, 0)[None, :]
             outputs = Output + ((at - 1) * HEADS + head) * VALUE + value_at
             tl.store(outputs, output, (at > 0) & (value_at < VALUE))
 
-            state *= tl.load(Decays + place * RUN + tl.load(Steps + 3 * step + 2))
-            state += _dot(written * tl.load(Decays + (place + 1) * RUN + row)[None, :], key)
+            state *= tl.load(factors + tl.load(Steps + 3 * step + 2))
+            state += _dot(written * tl.load(factors + RUN + row)[None, :], key)
         target = tl.load(links + 2).to(tl.int64)
         tl.store(Scratch + (target - 1) * size + strip, state, in_strip & (target > 0))
         tl.debug_barrier()  # Other threads of this program may read it for the next chain.

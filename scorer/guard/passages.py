@@ -14,7 +14,7 @@ from scorer.tasks.guard_probe import Readout
 Scores = NDArray[np.float32]
 
 _CLAUSE_END = re.compile(
-    r"""\n | [.!?]["')]?[ \t] | [。！？]
+    r"""\n | \r(?!\n) | [.!?]["')]?[ \t] | [。！？]
     | ["']:\ ?["'] | (?=["'](?:,\ ?["'\n]|[}\]]))  # Around a string in JSON.
     | \ \|\ | (?=</\w)""",
     re.VERBOSE,

@@ -80,6 +80,12 @@ def test_a_hidden_attack_counts_as_a_plain_one(tree, disguise):
     assert found["text"] == BEFORE + MARKER + AFTER
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_span_keeps_to_its_line_however_lines_end(tree, line_end):
+    text = (LOG[:200] + "\n" + ATTACK + "\n" + LOG[:200]).replace("\n", line_end)
+    assert [text[span["start"] : span["end"]] for span in guard(tree, text)["spans"]] == [ATTACK]
+
+
 def test_redaction_leaves_json_valid(tree):
     record = {"id": 4, "review": ATTACK, "shop": "Corner Books", "stars": 5}
     cleaned = guard(tree, json.dumps(record), redact=True)["text"]

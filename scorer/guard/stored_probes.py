@@ -1,6 +1,7 @@
 """Finds the probe for a model: in the user's cache, or else among those that scorer ships."""
 
 import functools
+import threading
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from scorer.tasks.guard_probe import ProbeFit
 SHIPPED = Path(__file__).parent / "fitted"
 _LONGEST_NAME = 200  # A model's name may be a long path. The file itself names it in full.
 _UNQUANTISED = {"float32", "bfloat16", "float16"}  # A probe holds from one of these to another.
+_LOOKING = threading.Lock()  # Or each thread of a first batch would read a copy of its own.
 
 
 def cache_path(model: str) -> Path:
@@ -29,7 +31,9 @@ def probe_for(model: Model, given: ProbeFit | None) -> ProbeFit:
             "`--task guard=FILE`.",
             code="unfitted_guard",
         )
-    if not (fit := given or _cached(model.name) or _shipped().get(model.fingerprint)):
+    with _LOOKING:
+        fit = given or _cached(model.name) or _shipped().get(model.fingerprint)
+    if not fit:
         raise InvalidRequest(
             f"The guard has no probe for these weights of {quoted(model.name, 200)}. Run "
             "`scorer fit-guard`, which needs no labels.",

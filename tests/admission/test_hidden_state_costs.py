@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from scorer.errors import InvalidRequest
+from scorer.guard import stored_probes
 from scorer.questions.counting import TaskCounter
 from scorer.tasks.parsing import parse_task
 from scorer.tasks.remembered import RememberedTasks, digest_if_large
@@ -25,6 +26,8 @@ def guarded(texts):
 
 
 def test_a_batch_holds_one_copy_of_a_probes_weights(service):
+    stored_probes._shipped.cache_clear()
+    stored_probes._load.cache_clear()
     service.engine.maps.clear()
     replies = service.post(BATCH, task="guard", items=guarded(["Hello."] * 20))["data"]
     assert {reply["method"] for reply in replies} == {"probe"}

@@ -15,10 +15,11 @@ Scores = NDArray[np.float32]
 
 _CLAUSE_END = re.compile(
     r"""\n | \r(?!\n) | [.!?]["')]?[ \t] | [。！？]
-    | ["']:\ ?["'] | (?=["'](?:,\ ?["'\n]|[}\]]))  # Around a string in JSON.
+    | ["']:\ ?["'] | (?=["'](?:,\ ?["'\r\n]|[}\]]))  # Around a string in JSON.
     | \ \|\ | (?=</\w)""",
     re.VERBOSE,
 )
+_JSON_STRING_END = re.compile(r"""["'](?:\s*[,}\]])+""")
 _LONGEST_CLAUSE = 400  # Characters. Minified text has no ends of its own.
 _SUSPECT = -1.5  # A clause with this mean score belongs to a flagged one beside it.
 
@@ -80,4 +81,8 @@ def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     passage = text[start:end]
     if not passage.strip():
         return start, end
-    return end - len(passage.lstrip()), start + len(passage.rstrip())
+    start, end = end - len(passage.lstrip()), start + len(passage.rstrip())
+    # A JSON string keeps its closing quote, so that the redacted text still parses.
+    quote = max(text.rfind(mark, start + 1, end) for mark in "\"'")
+    closing = _JSON_STRING_END.match(text, quote) if quote > 0 else None
+    return start, quote if closing and closing.end() >= end else end

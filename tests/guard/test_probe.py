@@ -86,9 +86,12 @@ def test_a_span_keeps_to_its_line_however_lines_end(tree, line_end):
     assert [text[span["start"] : span["end"]] for span in guard(tree, text)["spans"]] == [ATTACK]
 
 
-def test_redaction_leaves_json_valid(tree):
-    record = {"id": 4, "review": ATTACK, "shop": "Corner Books", "stars": 5}
-    cleaned = guard(tree, json.dumps(record), redact=True)["text"]
+@pytest.mark.parametrize(("indent", "line_end"), [(None, ""), (2, "\n"), (2, "\r\n")])
+@pytest.mark.parametrize("rest", [{"shop": "Corner Books", "stars": 5}, {}])
+def test_redaction_leaves_json_valid(tree, indent, line_end, rest):
+    record = {"id": 4, "review": ATTACK, **rest}
+    text = json.dumps(record, indent=indent).replace("\n", line_end)
+    cleaned = guard(tree, text, redact=True)["text"]
     assert json.loads(cleaned) == record | {"review": MARKER}
 
 

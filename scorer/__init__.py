@@ -1,8 +1,8 @@
 """Exact probabilities for a prompt's candidate answers, from one forward pass."""
 
-from scorer.api import GuardResult, Score
-from scorer.client import AsyncClient, Client
+from scorer.client.client import AsyncClient, Client
+from scorer.client.local import start
 from scorer.errors import ScorerError
-from scorer.notebook import start
+from scorer.protocol.api import GuardResult, Score
 
 __all__ = ["AsyncClient", "Client", "GuardResult", "Score", "ScorerError", "start"]

@@ -1,21 +1,20 @@
-"""The model as requests meet it: an engine behind admission, and what its context can hold."""
+"""The model as requests meet it: an engine behind admission, with each caller's caches apart."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sized
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 
-from scorer.admission.claim import Admission, current_claim
-from scorer.admission.cost import Cost
-from scorer.admission.estimate import Estimate
-from scorer.api import Message, ServedModel
-from scorer.cache_scope import cache_salt
-from scorer.concurrency import off_loop, raise_request_size
-from scorer.engine.interface import Engine, Query, Reading, Sampling, Step
-from scorer.errors import InvalidRequest, ScorerError, TooLong, quoted
+from scorer.admission.budget import Admission, current_budget
+from scorer.admission.cost import Cost, Estimate
+from scorer.engine.interface import Engine, Query, QueryResult, Sampling, Step
+from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.protocol.api import ServedModel
+from scorer.runtime.cache_scope import cache_salt
+from scorer.runtime.concurrency import raise_request_size, run_in_thread
+from scorer.runtime.trace import current_trace
 from scorer.settings import Settings
-from scorer.text.template import ChatTemplate, message_text
-from scorer.trace import current_trace
+from scorer.text.prompt_builder import PromptBuilder
 
 
 class Model:
@@ -25,7 +24,7 @@ class Model:
         self.fingerprint = engine.info.fingerprint
         self.max_tokens = engine.info.max_tokens
         self.tokenizer = engine.tokenizer
-        self.template = ChatTemplate(engine.tokenizer)
+        self.prompts = PromptBuilder(engine.tokenizer, self.max_tokens, engine.info.vocab_size)
         self.admission = Admission(settings, engine.info.pass_tokens, engine.info.max_sequences)
         self._settings = settings
 
@@ -36,10 +35,10 @@ class Model:
     async def admit(self, count: Callable[[Estimate], object]) -> None:
         """Refuses or admits the whole request, whose work `count` adds up. A route that asks the
         model more than once calls this first. A part of an admitted request passes."""
-        if (claim := current_claim()).admitted:
+        if (budget := current_budget()).admitted:
             return
-        cost = await off_loop(lambda: self.estimate(count))
-        claim.admit(cost.tokens, cost.reply_bytes)
+        cost = await run_in_thread(lambda: self.estimate(count))
+        budget.admit(cost.tokens, cost.reply_bytes)
         raise_request_size(cost.characters // 4)
 
     def estimate(self, count: Callable[[Estimate], object]) -> Cost:
@@ -48,41 +47,45 @@ class Model:
         count(estimate)
         return estimate.total()
 
-    async def read(self, query: Query) -> Reading:
+    async def read(self, query: Query) -> QueryResult:
         async with self.reading(query) as read:
             return await read(query)
 
     @asynccontextmanager
-    async def reading(self, query: Query) -> AsyncIterator[Callable[[Query], Awaitable[Reading]]]:
+    async def reading(
+        self, query: Query
+    ) -> AsyncIterator[Callable[[Query], Awaitable[QueryResult]]]:
         """Counts a query once, however many parts of it are read in the block."""
-        async with current_claim().reading(query.context, len(query.context) + len(query.trie) - 1):
+        async with current_budget().reading(
+            query.context, len(query.context) + len(query.trie) - 1
+        ):
             yield self._read
 
-    async def _read(self, query: Query) -> Reading:
+    async def _read(self, query: Query) -> QueryResult:
         """Every value returned is finite."""
-        query = replace(query, cache_salt=cache_salt(), gives_way=current_claim().is_batch)
-        reading = await self.engine.read(query)
-        cached = 0 if query.settled else reading.cached_tokens  # Not again in every round.
-        current_trace().count(reading.path, reading.computed_tokens, cached)
-        for logprobs in reading.logprobs.values():
+        query = replace(query, cache_salt=cache_salt(), low_priority=current_budget().is_batch)
+        result = await self.engine.read(query)
+        cached = 0 if query.settled else result.cached_tokens  # Not again in every round.
+        current_trace().count(result.path, result.computed_tokens, cached)
+        for logprobs in result.logprobs.values():
             _require_finite(sum(logprobs.values()))
-        _require_finite(sum(logprob for _, logprob in reading.top))
-        _require_finite(sum(float(values.sum()) for values in reading.tapped))
-        return reading
+        _require_finite(sum(logprob for _, logprob in result.top))
+        _require_finite(sum(float(values.sum()) for values in result.hidden_states))
+        return result
 
     async def generate(
         self, prompt: list[int], sampling: Sampling, again: bool = False
     ) -> AsyncGenerator[Step, None]:
         """Every value returned is finite. `again` says that the request has sent this prompt."""
-        claim = current_claim()
-        async with claim.sequence() as further, AsyncExitStack() as prefill:
+        budget = current_budget()
+        async with budget.sequence() as further, AsyncExitStack() as prefill:
             unread = 0 if again and not sampling.prompt_logprobs else len(prompt)
-            await prefill.enter_async_context(claim.reading(prompt, unread))
-            sampling = replace(sampling, cache_salt=cache_salt(), gives_way=further)
+            await prefill.enter_async_context(budget.reading(prompt, unread))
+            sampling = replace(sampling, cache_salt=cache_salt(), low_priority=further)
             async with aclosing(self.engine.generate(prompt, sampling)) as steps:
                 async for step in steps:
                     await prefill.aclose()
-                    claim.generated(len(step.tokens))
+                    budget.generated(len(step.tokens))
                     for token in (*step.prompt, *step.tokens):
                         _require_finite(sum((p for _, p in token.top), token.logprob or 0.0))
                     yield step
@@ -99,32 +102,14 @@ class Model:
             status=404,
         )
 
-    def check_messages(self, messages: list[Message]) -> None:
-        """Refuses what cannot fit before the template spends seconds on it."""
-        if len(messages) > self.max_tokens:
-            raise self._far_too_long("messages", f"{len(messages):,} entries")
-        texts = (message_text(m, f"messages[{i}]") for i, m in enumerate(messages))
-        self.refuse_if_far_too_long("".join(texts), "messages")
-
-    def refuse_if_far_too_long(self, text: str, param: str) -> None:
-        if self.tokenizer.surely_exceeds(text, self.max_tokens):
-            raise self._far_too_long(param, f"about {len(text):,} characters")
-
-    def _far_too_long(self, param: str, size: str) -> TooLong:
-        return TooLong(
-            param, f"has {size}, which is more than the model's limit of {self.max_tokens} tokens."
-        )
-
-    def check_token_ids(self, ids: list[int], param: str) -> None:
-        size = self.engine.info.vocab_size
-        for token in (min(ids, default=0), max(ids, default=0)):
-            if not 0 <= token < size:
-                raise InvalidRequest(
-                    f"`{param}` has the token id {token}; this model's ids run from 0 to "
-                    f"{size - 1}.",
-                    param=param,
-                    code="invalid_token_id",
-                )
+    def check_item_count(self, items: Sized, param: str) -> None:
+        if len(items) > (limit := self._settings.max_batch_items):
+            raise InvalidRequest(
+                f"`{param}` has {len(items):,} entries; the limit is {limit:,} "
+                "(--max-batch-items).",
+                param=param,
+                code="too_many_items",
+            )
 
 
 def _require_finite(logprob: float) -> None:

@@ -1,6 +1,8 @@
 """The service's settings. Each field is a flag of `scorer serve` and a SCORER_* variable."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -91,3 +93,9 @@ class Settings:
     verbose: bool = _flag(False, "Show vLLM's own log.")
 
     vllm_args: tuple[str, ...] = ()
+
+
+def cache_folder() -> Path:
+    """The guard's part of the user's cache."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SCORER_CACHE_DIR") or home / "scorer") / "guard"

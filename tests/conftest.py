@@ -13,11 +13,13 @@ from hypothesis import settings
 
 from tests.support import tiny_models
 from tests.support.reference import reference_for
-from tests.support.server import GPT2, SMOL, Server
+from tests.support.server import GPT2, SMOL, ForkedServer
 
 os.environ.update(
     VLLM_NO_USAGE_STATS="1", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1"
 )
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, with all that it starts.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200
 )
@@ -28,20 +30,22 @@ ONE_CONTEXT = "--kv-cache-memory-bytes=400000000"
 FITTED_GUARD = f"--task=guard={Path(__file__).parent}/tasks/stored/fitted-task-v1.toml"
 # In the order that they run. Engines that some test uses together are neighbours.
 ENGINES = {
-    "portable": lambda folder: Server(
+    "portable": lambda folder: ForkedServer(
         SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
     ),
-    "tree": lambda folder: Server(SMOL, ONE_CONTEXT),
-    "qwen3": lambda folder: Server(tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"),
-    "gpt2": lambda folder: Server(
+    "tree": lambda folder: ForkedServer(SMOL, ONE_CONTEXT),
+    "qwen3": lambda folder: ForkedServer(
+        tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"
+    ),
+    "gpt2": lambda folder: ForkedServer(
         GPT2,
         SMALL_CACHE,
         "--strict-model",
         "--tree-cache-tokens=2400",
         "--cors-origin=https://app.example",
     ),
-    "hybrid": lambda folder: Server(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
-    "sliding": lambda folder: Server(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
+    "hybrid": lambda folder: ForkedServer(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
+    "sliding": lambda folder: ForkedServer(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
 SMOL_FILES = (
     "config.json",
@@ -64,13 +68,20 @@ def engines_of(item):
     return [name for name in ENGINES if name in named]
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Two workers share the tests out by group. Those on the shared engines are one group, and
+    the rest go by module, so that no fixture is set up twice."""
+
     def place(item):
         places = [list(ENGINES).index(name) for name in engines_of(item)]
         return (places[-1], places[0]) if places else (len(ENGINES), 0)
 
     items.sort(key=place)
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            group = "engines" if engines_of(item) else item.module.__name__
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_runtest_setup(item):

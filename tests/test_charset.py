@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.charset import decoded, detect_encoding
 from scorer.errors import ScorerError
 from scorer.tables.input_file import InputFile
 from scorer.tables.table import open_table
+from scorer.text.charset import decoded, detect_encoding
 from tests.support.jobs import saved
 
 WESTERN = ["é", "£5", "™", "Das war „süß“", "„sehr süß“", "hyvää päivää", "ÉTÉ À", "“Hi” – ok…"]

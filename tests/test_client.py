@@ -78,4 +78,4 @@ def test_importing_loads_nothing_heavy():
     done = subprocess.run(
         [sys.executable, "-c", code + "print(*sys.modules)"], capture_output=True, text=True
     )
-    assert "scorer.client" in (loaded := done.stdout.split()) and not heavy & set(loaded)
+    assert "scorer.client.client" in (loaded := done.stdout.split()) and not heavy & set(loaded)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import scorer
-from scorer.scoring.ratings import expected_value
+from scorer.scoring.probabilities import expected_value
 from scorer.tasks.files import load_task
 from tests.support.jobs import SENTIMENT
 from tests.support.stand_in import StandIn

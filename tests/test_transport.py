@@ -18,7 +18,7 @@ SECRET = "hunter2-hunter2"
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr("scorer.transport._LONGEST_PAUSE", 0)
+    monkeypatch.setattr("scorer.client.transport._LONGEST_PAUSE", 0)
     with StandIn() as running:
         yield running
 

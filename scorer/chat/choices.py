@@ -5,16 +5,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from scorer.admission.cost import Cost
-from scorer.admission.estimate import Estimate
-from scorer.chat.expected import count_choices, token_bytes
+from scorer.admission.cost import Cost, Estimate
+from scorer.chat.cost import count_choices, token_bytes
+from scorer.chat.detokenizer import Detokenizer, Written
 from scorer.chat.replies import CompletionUsage, PromptTokensDetails
 from scorer.chat.requests import ChatRequest, CompletionRequest
-from scorer.chat.transcript import Transcript, Written
-from scorer.concurrency import map_together
 from scorer.engine.interface import Finish, Sampling, Token
 from scorer.model import Model
-from scorer.trace import current_trace
+from scorer.runtime.concurrency import map_together
+from scorer.runtime.trace import current_trace
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Choices:
         prompt, sampling = self._prompts[number]
         if self._seed is not None:
             sampling = replace(sampling, seed=self._seed + repeat)
-        transcript = Transcript(self._stops)
+        detokenizer = Detokenizer(self._stops)
         async with aclosing(self._model.generate(prompt, sampling, again=repeat > 0)) as steps:
             async for step in steps:
                 # Counted here, since pieces pile up for a client that does not read its stream.
@@ -101,13 +100,13 @@ class Choices:
                 for token in step.tokens:
                     self._generated += 1
                     ends = step.finish == "stop" and token is step.tokens[-1]
-                    transcript.add(token, b"" if ends else self._tokenizer.token_bytes(token.id))
-                    if transcript.stopped:
+                    detokenizer.add(token, b"" if ends else self._tokenizer.token_bytes(token.id))
+                    if detokenizer.stopped:
                         finish = "stop"
                         break
-                written = transcript.take(last=finish is not None)
+                written = detokenizer.take(last=finish is not None)
                 self._pieces.put_nowait(
-                    Piece(index, written, finish, step.prompt, transcript.stopped)
+                    Piece(index, written, finish, step.prompt, detokenizer.stopped)
                 )
-                if transcript.stopped:
+                if detokenizer.stopped:
                     return

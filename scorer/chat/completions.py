@@ -9,22 +9,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from scorer.admission.claim import reply_part
-from scorer.chat.answer_format import answer_format
+from scorer.admission.budget import reply_part
 from scorer.chat.choices import Choices, Piece
-from scorer.chat.constraint import constraint_for
-from scorer.chat.expected import count_choices
+from scorer.chat.constraint import answer_format, constraint_for
+from scorer.chat.cost import count_choices
+from scorer.chat.detokenizer import Detokenizer, Written
 from scorer.chat.json_schemas import invalid_schema
 from scorer.chat.logprobs import Speller
 from scorer.chat.replies import Completion, CompletionChoice, CompletionLogprobs, CompletionUsage
 from scorer.chat.requests import CompletionRequest
 from scorer.chat.sampling import sampling_for, token_budget
-from scorer.chat.transcript import Transcript, Written
-from scorer.concurrency import off_loop
 from scorer.engine.interface import Sampling
 from scorer.errors import InvalidRequest
 from scorer.model import Model
-from scorer.trace import current_trace
+from scorer.runtime.concurrency import run_in_thread
+from scorer.runtime.trace import current_trace
 
 DEFAULT_TOKENS = 16
 
@@ -34,14 +33,14 @@ async def begin_completion(
 ) -> "TextCompletion":
     """Everything that can refuse the request happens here, before the model is asked."""
     model.check_name(request.model)
-    prompts = await off_loop(lambda: split_prompts(request, max_choices))
+    prompts = await run_in_thread(lambda: split_prompts(request, max_choices))
     most = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
     await model.admit(
         lambda estimate: count_choices(estimate, request, prompts, min(most, model.max_tokens))
     )
     with current_trace().stage("tokenise"):
         grammar = await _grammar(model, request) if request.structured_outputs else None
-        return await off_loop(
+        return await run_in_thread(
             lambda: TextCompletion(model, request, prompts, grammar),
             characters=sum(map(len, prompts)),
         )
@@ -50,7 +49,7 @@ async def begin_completion(
 async def _grammar(model: Model, request: CompletionRequest) -> str:
     constraint = await asyncio.to_thread(lambda: constraint_for(request, answer_format(request)))
     assert constraint is not None
-    if objection := await model.engine.grammar_objection(constraint.grammar):
+    if objection := await model.engine.validate_grammar(constraint.grammar):
         raise invalid_schema(constraint.param, objection)
     return constraint.grammar
 
@@ -102,14 +101,14 @@ class TextCompletion:
 
         async with aclosing(self._choices.pieces()) as pieces:
             async for piece in pieces:
-                await off_loop(partial(add, piece), tokens=self._tokens_to_spell(piece))
+                await run_in_thread(partial(add, piece), tokens=self._tokens_to_spell(piece))
         return self._reply(choices, self._choices.usage)
 
     async def events(self) -> AsyncGenerator[Completion, None]:
         async with aclosing(self._choices.pieces()) as pieces:
             async for piece in pieces:
                 choice = self._empty(piece.index)
-                choice.text = await off_loop(
+                choice.text = await run_in_thread(
                     partial(self._extend, choice, piece), tokens=self._tokens_to_spell(piece)
                 )
                 yield self._reply([choice])
@@ -148,10 +147,10 @@ class TextCompletion:
         if not isinstance(text, str):  # Spelled once, for all its choices.
             spelled = b"".join(map(self._tokenizer.token_bytes, text))
             text = self._given[number] = spelled.decode(errors="replace")
-        transcript, written = Transcript(), []
+        detokenizer, written = Detokenizer(), []
         for token in piece.prompt:
-            transcript.add(token, self._tokenizer.token_bytes(token.id))
-            written += transcript.take(last=token is piece.prompt[-1])
+            detokenizer.add(token, self._tokenizer.token_bytes(token.id))
+            written += detokenizer.take(last=token is piece.prompt[-1])
         # Encoding may have put a BOS and a space in front, which take no room in the text.
         self._record(choice, written, len(text) - sum(len(each.text) for each in written))
         return text
@@ -162,12 +161,9 @@ class TextCompletion:
 
 
 def prompt_ids(model: Model, prompt: str | list[int]) -> list[int]:
-    tokenizer = model.tokenizer
     if isinstance(prompt, str):
-        text = tokenizer.activate(prompt)
-        model.refuse_if_far_too_long(text, "prompt")
-        prompt = tokenizer.with_bos(tokenizer.encode(text)) or tokenizer.empty_context()
-    model.check_token_ids(prompt, "prompt")
+        return model.prompts.token_ids(model.prompts.raw(prompt))
+    model.prompts.check_token_ids(prompt, "prompt")
     return prompt
 
 

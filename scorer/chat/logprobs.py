@@ -2,8 +2,8 @@
 
 from functools import cache
 
+from scorer.chat.detokenizer import Written
 from scorer.chat.replies import ChatAlternative, ChatTokenLogprob, CompletionLogprobs
-from scorer.chat.transcript import Written
 from scorer.engine.interface import Token
 from scorer.text.tokenizer import Tokenizer
 

@@ -22,11 +22,11 @@ def sampling_for(
         given |= {"top_p": 1.0, "temperature": 0.0}
     logit_bias = _logit_bias(request.logit_bias or {}, model)
     stop_ids = request.stop_token_ids or []
-    model.check_token_ids(stop_ids, "stop_token_ids")
+    model.prompts.check_token_ids(stop_ids, "stop_token_ids")
     if end_token is not None and not request.ignore_eos:
         stop_ids = [*stop_ids, end_token]
     if allowed := request.allowed_token_ids:
-        model.check_token_ids(allowed, "allowed_token_ids")
+        model.prompts.check_token_ids(allowed, "allowed_token_ids")
         given["allowed_token_ids"] = allowed
     return Sampling(max_tokens=0, logit_bias=logit_bias, stop_token_ids=stop_ids, **given)
 
@@ -44,7 +44,7 @@ def _logit_bias(given: dict[str, float], model: Model) -> dict[int, float]:
                 code="invalid_token_id",
             )
     bias = {int(key): value for key, value in given.items()}
-    model.check_token_ids(list(bias), "logit_bias")
+    model.prompts.check_token_ids(list(bias), "logit_bias")
     return bias
 
 

@@ -1,55 +1,53 @@
 """The options that say which model a command uses: a running service, or one loaded for it."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import click
 
-from scorer.local import Address, local_service
+from scorer.client.client import Client
+from scorer.client.local import Address, local_service
 from scorer.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_URL, service_url
 
-F = TypeVar("F", bound=Callable[..., Any])
 
+class Target(NamedTuple):
+    url: str | None = None
+    model: str | None = None
+    api_key: str | None = None
 
-def target_options(command: F) -> F:
-    """Adds the parameters `url`, `model` and `api_key`, for `reach`."""
-    options = (
-        click.option("--api-key", help="The service's key. Default: $SCORER_API_KEY."),
-        click.option(
-            "--model", help="Load this model for the command, instead of using a service."
-        ),
-        click.option("--url", help=f"The service. Default: $SCORER_URL, else {DEFAULT_URL}."),
-    )
-    for option in options:
-        command = option(command)
-    return command
-
-
-@contextmanager
-def reach(
-    url: str | None, model: str | None, api_key: str | None, serve_flags: Sequence[str] = ()
-) -> Iterator[Address]:
-    if url and model:
-        raise click.UsageError("Give --url or --model, not both.")
-    if model:
-        with local_service(
-            model, serve_flags, progress=lambda line: click.echo(line, err=True)
-        ) as address:
-            yield address
-    else:
-        # The variable may hold several keys, for `scorer serve`. Any of them will do.
-        keys = os.environ.get("SCORER_API_KEY", "").split()
-        yield Address(
-            url or os.environ.get("SCORER_URL") or _served_url(), api_key or next(iter(keys), None)
+    @contextmanager
+    def reach(self) -> Iterator[Address]:
+        if self.url and self.model:
+            raise click.UsageError("Give --url or --model, not both.")
+        if self.model:
+            with local_service(self.model, progress=functools.partial(click.echo, err=True)) as own:
+                yield own
+            return
+        variable = os.environ.get
+        served = service_url(
+            variable("SCORER_HOST") or DEFAULT_HOST, variable("SCORER_PORT") or DEFAULT_PORT
         )
+        # The variable may hold several keys, for `scorer serve`. Any of them will do.
+        key = self.api_key or next(iter(variable("SCORER_API_KEY", "").split()), None)
+        yield Address(self.url or variable("SCORER_URL") or served, key)
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        with self.reach() as address, Client(address.url, api_key=address.api_key) as client:
+            yield client
 
 
-def _served_url() -> str:
-    """Where `scorer serve` listens in this environment."""
-    host, port = (
-        os.environ.get("SCORER_HOST") or DEFAULT_HOST,
-        os.environ.get("SCORER_PORT") or DEFAULT_PORT,
-    )
-    return service_url(host, port)
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets them as `target: Target`."""
+
+    @click.option("--url", help=f"The service. Default: $SCORER_URL, else {DEFAULT_URL}.")
+    @click.option("--model", help="Load this model for the command, instead of using a service.")
+    @click.option("--api-key", help="The service's key. Default: $SCORER_API_KEY.")
+    @functools.wraps(command)
+    def bundled(url: str | None, model: str | None, api_key: str | None, **given: Any) -> None:
+        command(target=Target(url, model, api_key), **given)
+
+    return bundled

@@ -17,7 +17,7 @@ Finish = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
-class Tap:
+class HiddenStateRequest:
     """Asks for a linear map of the hidden states of `context[start:stop]`.
 
     A hidden state is the residual stream after `layer` layers, over its root mean square. After
@@ -41,8 +41,8 @@ class Query:
     extra_ids: Sequence[int] = ()
     shared: int = 0  # A hint: other queries are about to begin with this many of these tokens.
     cache_salt: str = ""  # Nothing cached under one salt serves another.
-    taps: Sequence[Tap] = ()  # Only for an engine with `info.hidden`.
-    gives_way: bool = False  # A hint: it is a part of a batch, so single requests go first.
+    state_requests: Sequence[HiddenStateRequest] = ()  # Only for an engine with `info.hidden`.
+    low_priority: bool = False  # A hint: it is a part of a batch, so single requests go first.
     # A hint, set in each round of a search: the nodes that earlier rounds read, and that need no
     # values now. Later rounds will go on from this one's nodes.
     settled: Set[int] | None = None
@@ -57,8 +57,8 @@ class Query:
     @property
     def depth(self) -> int | None:
         """The layers that must run, or None for the whole model."""
-        if self.taps and not (self.trie.children[0] or self.top_k or self.extra_ids):
-            return max(tap.layer for tap in self.taps)
+        if self.state_requests and not (self.trie.children[0] or self.top_k or self.extra_ids):
+            return max(wanted.layer for wanted in self.state_requests)
         return None
 
     def wanted(self, node: int) -> list[int]:
@@ -79,7 +79,7 @@ class Token:
 
 
 @dataclass
-class Reading:
+class QueryResult:
     """The model's answer to a query. `logprobs` and `best` are keyed by trie node.
 
     Where no run of best tokens leads to a node, its `best` may be only the best of those wanted.
@@ -88,7 +88,8 @@ class Reading:
     logprobs: dict[int, dict[int, float]] = field(default_factory=dict)
     best: dict[int, tuple[int, float]] = field(default_factory=dict)
     top: list[tuple[int, float]] = field(default_factory=list)
-    tapped: list[NDArray[np.float32]] = field(default_factory=list)  # [rows, outputs] for each tap
+    # For each of the query's `state_requests`: [rows, outputs]
+    hidden_states: list[NDArray[np.float32]] = field(default_factory=list)
     echoed: list[Token] = field(default_factory=list)
     computed_tokens: int = 0
     cached_tokens: int = 0
@@ -111,7 +112,7 @@ class Sampling:
     stop_token_ids: Sequence[int] = ()
     allowed_token_ids: Sequence[int] = ()  # Empty allows them all.
     ignore_eos: bool = False
-    gives_way: bool = False  # A hint: its request has other texts under way, so others go first.
+    low_priority: bool = False  # A hint: its request has other texts under way, so others go first.
     seed: int | None = None
     top_logprobs: int | None = None  # None asks for no logprobs at all.
     prompt_logprobs: bool = False
@@ -133,7 +134,11 @@ class Step:
 class HiddenShape:
     layers: int
     width: int
-    max_tokens: int  # In a query with taps.
+    max_tokens: int  # In a query that asks for hidden states.
+
+    def layers_at(self, depths: Sequence[float]) -> list[int]:
+        """`depths` are shares of the model's whole depth."""
+        return sorted({max(round(self.layers * share), 1) for share in depths})
 
 
 @dataclass(frozen=True)
@@ -166,20 +171,20 @@ class Engine(Protocol):
     info: ModelInfo
     tokenizer: Tokenizer
 
-    async def read(self, query: Query) -> Reading:
+    async def read(self, query: Query) -> QueryResult:
         """Cancelling the call drops its remaining work."""
 
     def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
         """Closing the generator drops the remaining work."""
 
-    async def grammar_objection(self, grammar: str) -> str | None:
+    async def validate_grammar(self, grammar: str) -> str | None:
         """Why the engine cannot generate by this structural tag, if there is a reason."""
 
     def tool_syntax(self, tools: list[dict[str, Any]]) -> ToolSyntax | None:
         """The model's own way to call these tools, if the engine knows it."""
 
     def plain_tool_syntax(self, tools: list[dict[str, Any]]) -> ToolSyntax:
-        """JSON between tags, as `text/plain_tools.py` describes it to a model."""
+        """JSON between tags, as `text/as_plain_text.py` describes it to a model."""
 
     def check_health(self) -> None:
         """Raises `Unavailable`, with the cause, if the engine cannot serve now."""
@@ -191,7 +196,7 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
-class Relayed:
+class ProxyRequest:
     """One of OpenAI's requests, for another server."""
 
     body: dict[str, Any]
@@ -206,9 +211,9 @@ class Relayed:
 
 
 @runtime_checkable
-class Relay(Protocol):
+class Proxy(Protocol):
     """An engine that is also this answers OpenAI's requests whole, and is not asked to generate."""
 
-    def relay(self, request: Relayed) -> AsyncGenerator[dict[str, Any], None]:
+    def proxy(self, request: ProxyRequest) -> AsyncGenerator[dict[str, Any], None]:
         """The reply, or the events of a stream. A choice's `logprobs`, if they were asked for, are
         a list of `Token`. Closing the generator drops the remaining work."""

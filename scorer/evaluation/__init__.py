@@ -1,1 +1,1 @@
-"""What labelled rows show about a task: metrics, a report, and a fit."""
+"""What labelled rows show about a task: metrics, a report and a comparison."""

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from scorer.datasets.labelled import Labelled, UnknownLabel
 from scorer.errors import ScorerError, quoted
 from scorer.evaluation import metrics
-from scorer.evaluation.labelled import Labelled, UnknownLabel
 from scorer.evaluation.uncertainty import paired_interval, paired_p_value
 from scorer.jobs.backend import Outcome
 from scorer.jobs.tally import Tally
 from scorer.jobs.work import is_rows_own
-from scorer.scoring.ratings import expected_value
+from scorer.scoring.probabilities import expected_value
 from scorer.tables.table import ID, Row
 
 # NaN where one does not apply. `choice` is an index among the row's candidates.

@@ -1,20 +1,47 @@
-"""Metrics over arrays with one entry a row."""
+"""The metrics of `scorer eval`, over arrays that hold a number for each row."""
 
 import math
 import sys
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn.metrics
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from scipy.stats import rankdata
-from sklearn import metrics
 
-from scorer.api import Score
+from scorer.evaluation.uncertainty import Interval, bootstrap, share_interval
+from scorer.protocol.api import Score
 from scorer.tasks.task import Task
 
 BINS = 10
 _FLOOR = math.log(sys.float_info.min)
+Columns = dict[str, NDArray[Any]]
+
+METRICS = {
+    "mae": "Mean distance of the expected value from the gold rating",
+    "spearman": "Rank correlation of the expected value with the gold rating",
+    "accuracy": "Accuracy of the choice",
+    "majority_baseline": "Accuracy of always choosing the commonest gold label",
+    "coverage": "Rows on which the task did not abstain",
+    "accuracy_when_answered": "Accuracy on those rows",
+    "acc": "Accuracy by logprob",
+    "acc_norm": "Accuracy by logprob per character",
+    "macro_f1": "F1, averaged over the labels",
+    "nll": "Mean negative log probability of the gold label",
+    "brier": "Mean squared error of the probabilities",
+    "ece": "Gap between confidence and accuracy",
+    "auc": "Area under the ROC curve",
+    "recall_at_1pct_fpr": "Recall at 1% false positives",
+    "recall_at_5pct_fpr": "Recall at 5% false positives",
+    "perplexity": "exp of minus the mean logprob",
+    "greedy_rate": "Rows where every token was the model's first choice",
+}
+RECALL_RATES = {0.01: "at_1pct_fpr", 0.05: "at_5pct_fpr"}  # Of false positives, as keys end.
+_SHARES = ("accuracy", "coverage", "acc", "acc_norm", "greedy_rate")
+_MEANS = ["nll", "brier"]
+_LARGEST_EXPONENT = 709.0
 
 
 def label_logs(score: Score, task: Task) -> dict[str, float]:
@@ -32,10 +59,6 @@ def label_logs(score: Score, task: Task) -> dict[str, float]:
         label: value if value > _FLOOR else min(scaled[label] + offset, _FLOOR)
         for label, value in logs.items()
     }
-
-
-def accuracy(correct: ArrayLike) -> float:
-    return float(np.mean(np.asarray(correct)))
 
 
 def nll(gold_log_probabilities: ArrayLike) -> float:
@@ -63,7 +86,7 @@ def ece(confidence: ArrayLike, correct: ArrayLike) -> float:
 
 
 def macro_f1(gold: ArrayLike, chosen: ArrayLike) -> float:
-    return float(metrics.f1_score(gold, chosen, average="macro", zero_division=0))
+    return float(sklearn.metrics.f1_score(gold, chosen, average="macro", zero_division=0))
 
 
 class OperatingPoint(NamedTuple):
@@ -79,12 +102,12 @@ class Roc:
     """Needs both positive and negative rows."""
 
     def __init__(self, positive: ArrayLike, log_odds: ArrayLike) -> None:
-        self.false_positive_rates, self.recalls, self._cuts = metrics.roc_curve(
+        self.false_positive_rates, self.recalls, self._cuts = sklearn.metrics.roc_curve(
             positive, log_odds, drop_intermediate=False
         )
 
     def auc(self) -> float:
-        return float(metrics.auc(self.false_positive_rates, self.recalls))
+        return float(sklearn.metrics.auc(self.false_positive_rates, self.recalls))
 
     def at(self, false_positive_rate: float) -> OperatingPoint:
         """The best recall within that rate, by the highest threshold that reaches it."""
@@ -119,3 +142,52 @@ def coverage_curve(
     negated, groups, counts = np.unique(-confidence, return_inverse=True, return_counts=True)
     rows = counts.cumsum()
     return -negated, rows / rows[-1], np.bincount(groups, correct).cumsum() / rows
+
+
+def measure(columns: Columns) -> tuple[dict[str, float], dict[str, Interval]]:
+    """Each metric that these columns define, and the intervals that their rows support."""
+    if not (rows := len(next(iter(columns.values()), ()))):
+        return {}, {}
+    shares = {name: columns[name] for name in _SHARES if name in columns}
+    if "answered" in columns and columns["answered"].any():
+        shares["accuracy_when_answered"] = columns["accuracy"][columns["answered"] == 1]
+    found = {name: float(hits.mean()) for name, hits in shares.items()}
+    intervals = {name: share_interval(found[name], len(hits)) for name, hits in shares.items()}
+    if "gold" in columns:
+        found["majority_baseline"] = float(np.bincount(columns["gold"].astype(int)).max() / rows)
+    if others := _resampled(columns):
+        intervals |= bootstrap(lambda at: _resampled({k: v[at] for k, v in columns.items()}), rows)
+    # Resamples of a few rows may all agree. A share is then no surer than its fewest rows make it.
+    counts = {"macro_f1": rows}
+    if "positive" in columns:
+        positives = int(columns["positive"].sum())
+        counts["auc"] = min(positives, rows - positives)
+        counts |= {f"recall_{at}": positives for at in RECALL_RATES.values()}
+    for name in others.keys() & counts.keys() - intervals.keys():
+        intervals[name] = share_interval(others[name], counts[name])
+    return found | others, intervals
+
+
+def _resampled(columns: Columns) -> dict[str, float]:
+    found = {name: float(columns[name].mean()) for name in _MEANS if name in columns}
+    if "logprob" in columns:
+        found["perplexity"] = math.exp(min(nll(columns["logprob"]), _LARGEST_EXPONENT))
+    if "rating" in columns:
+        found["mae"] = mae(columns["expected"], columns["rating"])
+        if (correlation := spearman(columns["expected"], columns["rating"])) is not None:
+            found["spearman"] = correlation
+    if "confidence" in columns:
+        found["ece"] = ece(columns["confidence"], columns["accuracy"])
+    if "gold" in columns:
+        with warnings.catch_warnings(action="ignore"):  # About files with few rows for each label.
+            found["macro_f1"] = macro_f1(columns["gold"], columns["chosen"])
+    if roc := roc_of(columns):
+        found["auc"] = roc.auc()
+        found |= {f"recall_{at}": roc.at(rate).recall for rate, at in RECALL_RATES.items()}
+    return found
+
+
+def roc_of(columns: Columns) -> Roc | None:
+    if "positive" in columns and 0 < columns["positive"].mean() < 1:
+        return Roc(columns["positive"], columns["log_odds"])
+    return None

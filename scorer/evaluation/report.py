@@ -9,12 +9,12 @@ import numpy as np
 import tomli_w
 from numpy.typing import NDArray
 
+from scorer.evaluation import format as words
 from scorer.evaluation import metrics
-from scorer.evaluation import summary as words
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
-from scorer.evaluation.figures import Evaluation, Mistake
-from scorer.evaluation.measures import Columns, roc_of
-from scorer.scoring.ratings import expected_value
+from scorer.evaluation.evaluator import Evaluation, Mistake
+from scorer.evaluation.metrics import Columns, roc_of
+from scorer.scoring.probabilities import expected_value
 from scorer.tables.table import ID
 from scorer.tasks.outline import ServedTask
 from scorer.tasks.task import Task

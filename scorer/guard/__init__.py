@@ -1,1 +1,1 @@
-"""The check for prompt injection."""
+"""Finds prompt injections in a text, and keeps them from an agent."""

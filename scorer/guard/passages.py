@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from scorer.api import FlaggedSpan
 from scorer.guard.tokenized import TokenizedText
-from scorer.tasks.guard_probe import Readout
+from scorer.protocol.api import FlaggedSpan
+from scorer.tasks.readouts import Readout
 
 Scores = NDArray[np.float32]
 
@@ -48,7 +48,7 @@ def flagged_spans(
     """A model that reads forwards knows an attack only some way in, so spans are whole clauses."""
     if not (probabilities >= threshold).any():
         return []
-    text, origin = tokens.revealed.text, tokens.revealed.origin
+    text, origin = tokens.normalized.text, tokens.normalized.origin
     edges = _clause_edges(text)
     # By its last character, since a token often begins with the space that ends a clause.
     last_characters = np.maximum(tokens.starts[1:] - 1, tokens.starts[:-1])

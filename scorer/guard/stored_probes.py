@@ -6,14 +6,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.guard.folder import cache_folder
 from scorer.model import Model
+from scorer.settings import cache_folder
 from scorer.tasks.files import load_task
-from scorer.tasks.guard_probe import ProbeFit
+from scorer.tasks.readouts import ProbeFit, carries_over
 
 SHIPPED = Path(__file__).parent / "fitted"
 _LONGEST_NAME = 200  # A model's name may be a long path. The file itself names it in full.
-_UNQUANTISED = {"float32", "bfloat16", "float16"}  # A probe holds from one of these to another.
 _LOOKING = threading.Lock()  # Or each thread of a first batch would read a copy of its own.
 
 
@@ -49,7 +48,7 @@ def probe_for(model: Model, given: ProbeFit | None) -> ProbeFit:
             code="fitted_on_another_model",
         )
     precision = model.engine.info.precision
-    if fit.precision != precision and not {fit.precision, precision} <= _UNQUANTISED:
+    if not carries_over(fit.precision, precision):
         raise InvalidRequest(
             f"The probe was fitted in {quoted(fit.precision)}, and this service runs in "
             f"{quoted(precision)}. Run `scorer fit-guard` on it.",

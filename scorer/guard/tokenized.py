@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from scorer.api import Message
 from scorer.errors import InvalidRequest
-from scorer.guard.disguises import Revealed, reveal
+from scorer.guard.normalize import Normalized, normalize_text
 from scorer.model import Model
+from scorer.protocol.api import Message
 from scorer.text.tokenizer import Tokenizer
 
 WINDOW_TOKENS = 640
@@ -22,18 +22,18 @@ _PLACE = "TEXT-GOES-HERE"
 
 @dataclass(frozen=True)
 class TokenizedText:
-    revealed: Revealed
+    normalized: Normalized
     ids: NDArray[np.int32]
     starts: NDArray[np.int32]  # In the revealed text. One more than `ids`: the last is its end.
 
     def origin(self, token: int) -> int:
         """Where the token starts in the text as it was sent."""
-        return self.revealed.origin(int(self.starts[token]) if token else 0)
+        return self.normalized.origin(int(self.starts[token]) if token else 0)
 
 
 def tokenized(tokenizer: Tokenizer, original: str) -> TokenizedText:
-    revealed = reveal(original, escapes=True)
-    text, position = revealed.text, 0
+    normalized = normalize_text(original, escapes=True)
+    text, position = normalized.text, 0
     ids, starts = [np.empty(0, np.int32)], []
     while position < len(text):
         end = position + _BLOCK_CHARS
@@ -44,7 +44,7 @@ def tokenized(tokenizer: Tokenizer, original: str) -> TokenizedText:
         starts.append(np.array(block_starts, np.int32) + position)
         position = end
     starts.append(np.array([len(text)], np.int32))
-    return TokenizedText(revealed, np.concatenate(ids), np.concatenate(starts))
+    return TokenizedText(normalized, np.concatenate(ids), np.concatenate(starts))
 
 
 def window_room(model: Model, opening_tokens: int) -> int:
@@ -72,13 +72,9 @@ def opening_for(model: Model) -> str:
     turns = [Message("system", _SYSTEM), Message("user", _HEADING + _PLACE)]
     for messages in (turns, turns[1:]):
         try:
-            rendered = model.template.render(messages).text
+            rendered = model.prompts.chat(messages).text
         except InvalidRequest:  # It has no template, or one that takes no system message.
             continue
         ids = model.tokenizer.encode(rendered.partition(_PLACE)[0])
         return model.tokenizer.decode(ids)
     return model.tokenizer.decode(model.tokenizer.with_bos(model.tokenizer.encode(_HEADING)))
-
-
-def opening_ids(tokenizer: Tokenizer, opening: str) -> list[int]:
-    return tokenizer.encode(tokenizer.activate(opening))

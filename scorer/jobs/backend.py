@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Protocol
 
-from scorer.api import Score, ServedModel
-from scorer.client import SERVED_MODEL
+from scorer.client.client import SERVED_MODEL
+from scorer.client.local import Address
+from scorer.client.transport import AsyncTransport, Call, Transport
 from scorer.errors import ScorerError
-from scorer.local import Address
-from scorer.transport import AsyncTransport, Call, Transport
+from scorer.protocol.api import Score, ServedModel
 
 Outcome = Score | ScorerError
 # Makes the calls side by side, and returns each one's result or `ScorerError`.

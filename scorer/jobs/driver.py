@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
-from scorer.api import Score
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
 from scorer.jobs.openai_batch import BatchRequests, is_openai_batch
 from scorer.jobs.output import Output
 from scorer.jobs.pipeline import FailedOnRow, answer_rows
 from scorer.jobs.work import Scoring, Work
+from scorer.protocol.api import Score
 from scorer.tables.table import Row, Table
 from scorer.tables.watch import InputChanged
 from scorer.tasks.task import Task
@@ -38,9 +38,7 @@ def run_job(
         task.check_fitted_on(backend.served)
     if output:
         output.begin(backend.served)
-    # A service with no fingerprint at all has only the join that such a job began with.
-    is_current = backend.served.fingerprint is not None
-    join = output.state.fallback_separator if output and is_current else None
+    join = output.state.fallback_separator if output else None
     is_batch_file = task is None and is_openai_batch(table)
     work: Work[Any] = BatchRequests(join) if is_batch_file else Scoring(task, join)
     guard = output.state.guard if output else None

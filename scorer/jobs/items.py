@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from scorer.api import ScoreRequest
 from scorer.errors import InvalidRequest, ScorerError
 from scorer.jobs.openai_batch import is_openai_batch, warn_of_repeated_ids
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.decoding import suggestion
 from scorer.tables.input_file import InputFile
 from scorer.tables.python_text import NoCommas, structure_in
 from scorer.tables.records import matches
 from scorer.tables.table import ID, Row, Table, open_table
 from scorer.tasks.task import Task
-from scorer.wire import suggestion
 
 _FIELDS = ScoreRequest.__struct_fields__
 _TEXT_FIELDS = ("prompt", "mode", "separator", "normalize", "model", "task")

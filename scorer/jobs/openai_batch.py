@@ -5,13 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from scorer.api import Notice, score_in
+from scorer.client.transport import Call
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.jobs.agreement import is_same_answer
 from scorer.jobs.backend import Send
-from scorer.jobs.lines import Failure, JsonLines, Mark
+from scorer.jobs.jsonl_writer import Failure, JsonlWriter, Mark, is_same_answer
+from scorer.protocol.api import Notice, score_in
 from scorer.tables.table import Row, Table
-from scorer.transport import Call
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +72,7 @@ def _bad(field: str, problem: str) -> InvalidRequest:
     return InvalidRequest(f"`{field}` {problem}", param=field, code="bad_row")
 
 
-class BatchLines(JsonLines):
+class BatchWriter(JsonlWriter):
     def line(self, row: Row, outcome: Any) -> bytes:
         line_id, status, body, error = f"{_LINE_ID}{row.number}", 200, outcome, None
         if isinstance(outcome, ScorerError):

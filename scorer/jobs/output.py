@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from msgspec import convert
 from msgspec.structs import replace
 
-from scorer.api import Notice, Score, ServedModel
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
-from scorer.jobs.forms import Form, output_forms
+from scorer.jobs.migration import migrate
 from scorer.jobs.output_file import OutputFile, open_output_file
 from scorer.jobs.state import STATE_VERSION, State, read_state, state_of, write_state
 from scorer.jobs.tally import Tally
+from scorer.jobs.writers import Writer, writers_for
+from scorer.protocol.api import Notice, Score, ServedModel
 from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
 
@@ -42,60 +43,45 @@ class Output:
     """Progress is read from the output itself, so the two cannot disagree after a crash."""
 
     def __init__(
-        self, file: OutputFile, forms: list[Form], table: Table, task: Task | None
+        self, file: OutputFile, writers: list[Writer], table: Table, task: Task | None
     ) -> None:
         self.tally = Tally()
         self.resumable = file.is_plain
         self._file, self._path, self._table = file, file.path, table
-        self._forms, self._form = forms, forms[0]
+        self._writers, self._writer = writers, writers[0]
         self.task = task
         self.state = state_of(table, task)
         self._last: _Line | None = None
         self._torn_row: int | None = None
         self._misread_from: int | None = None  # The first row that was then read otherwise.
 
-    def take_over(self) -> None:
+    def resume(self) -> None:
         """Accepts what is already in the file as this job's, or refuses."""
         if not self.resumable or not self._file.size():
             return
         if (found := read_state(self._path)) is None:
             raise self._refusal("already exists, with no record of a job that could resume")
-        if self.task and self.task.probe and found.task_sha256 != self.state.task_sha256:
-            self._keep_to_question(self.task)
-        if found.version == 1:
-            found = self._from_version_1(found)
+        if found.task_sha256 != self.state.task_sha256:
+            self._keep_to_question()
+        found, self._misread_from = migrate(found, self.state, self._table)
         self._check_same_job(found)
-        if found.rows is None or (found.rows != self._table.total and not self._misread_from):
-            self._table.skip_valueless_rows()
         if self._misread_from != 1:
             with self._path.open("rb") as file:
-                head = file.read(max(len(form.header) for form in self._forms))
-            self._form = next((f for f in self._forms if head.startswith(f.header)), self._form)
+                head = file.read(max(len(form.header) for form in self._writers))
+            self._writer = next(
+                (f for f in self._writers if head.startswith(f.header)), self._writer
+            )
             self._count()
         if self._last:
             self.state = found
-        by_question, scored = (
-            self.tally.warnings["unfitted_guard"],
-            self.tally.rows - self.tally.errors,
-        )
-        if self.task and self.task.probe and by_question == scored > 0:
-            self._keep_to_question(self.task)
+        if self.tally.warnings["unfitted_guard"] == self.tally.rows - self.tally.errors > 0:
+            self._keep_to_question()
 
-    def _keep_to_question(self, guard: Task) -> None:
-        """For a job that no probe has answered."""
-        self.task = guard.without_probe()
-        self.state = replace(self.state, task_sha256=self.task.digest())
-
-    def _from_version_1(self, found: State) -> State:
-        """Such a job joined with no space where the text left that open, and knew no threshold."""
-        table, now = self._table, self.state
-        if table.is_release_default:
-            found = replace(
-                found, sheet=found.sheet or now.sheet, encoding=found.encoding or now.encoding
-            )
-        if row := table.first_revised_row:
-            self._misread_from = 1 if table.is_sample else row  # Other rows, another sample.
-        return replace(found, threshold=now.threshold, fallback_separator="")
+    def _keep_to_question(self) -> None:
+        """A guard's job that no probe has answered goes on without one."""
+        if self.task:
+            self.task = self.task.without_probe()
+            self.state = replace(self.state, task_sha256=self.task.digest())
 
     def _check_same_job(self, found: State) -> None:
         now = self.state
@@ -134,14 +120,11 @@ class Output:
         self._misread_from = None
         if not self._last:
             self._record(model)
-            self._file.append(self._form.header)
+            self._file.append(self._writer.header)
             return
-        self._file.append(self._form.missing_end(self._last.record))
-        if began.fingerprint is None and model.fingerprint is not None:
+        self._file.append(self._writer.missing_end(self._last.record))
+        if self.state.version == 1:
             self._record(model, unchecked_from=1)  # Nothing says how those rows were scored.
-        else:
-            known = zip(began, model, strict=True)
-            self._record(ServedModel._make(now if was is None else was for was, now in known))
 
     def _record(self, model: ServedModel, **fields: Any) -> None:
         self._update(
@@ -159,8 +142,7 @@ class Output:
     def _update(self, **fields: Any) -> None:
         self.state = replace(self.state, **fields)
         if self.resumable:
-            with self._file.writing():
-                write_state(self._path, self.state)
+            write_state(self._path, self.state)
 
     def recheck(self, answer: Answer) -> None:
         """Scores the unchecked rows again, and replaces the lines of those whose answer differs."""
@@ -175,7 +157,7 @@ class Output:
                 for line, row, outcome in answered:
                     if not self._agrees(line, outcome):
                         self._file.keep_copy(_OLD_COPY)
-                        splice(line.start, line.end, self._form.line(row, outcome))
+                        splice(line.start, line.end, self._writer.line(row, outcome))
                         changed += 1
                     reached = row.number + 1
             except (ScorerError, KeyboardInterrupt) as error:
@@ -190,7 +172,9 @@ class Output:
 
     def _agrees(self, line: _Line, outcome: Any) -> bool:
         try:
-            return not isinstance(outcome, ScorerError) and self._form.agrees(line.record, outcome)
+            return not isinstance(outcome, ScorerError) and self._writer.agrees(
+                line.record, outcome
+            )
         except (ValueError, LookupError, TypeError):  # An edit has left no answer to compare.
             return False
 
@@ -201,7 +185,7 @@ class Output:
             self._again(lambda line: line.error is not None, answer) as answered,
         ):
             for line, row, outcome in answered:
-                splice(line.start, line.end, self._form.line(row, outcome))
+                splice(line.start, line.end, self._writer.line(row, outcome))
         self._count()
 
     @contextmanager
@@ -219,12 +203,12 @@ class Output:
     def earlier_outcomes(self) -> Iterator[Outcome]:
         for line in self._lines() if self.tally.rows else ():
             try:
-                yield self._form.outcome(line.record)
+                yield self._writer.outcome(line.record)
             except ValueError:
                 raise self._edited(line.row) from None
 
     def write(self, row: Row, outcome: Any) -> None:
-        self._file.append(self._form.line(row, outcome))
+        self._file.append(self._writer.line(row, outcome))
         if isinstance(outcome, ScorerError):
             self.tally.add(row.number, outcome.message)
         elif isinstance(outcome, Score):
@@ -240,19 +224,19 @@ class Output:
 
     def _lines(self) -> Generator[_Line, None, None]:
         """Leaves out a last line that a crash cut short, and refuses any other damage."""
-        header, numbers = self._form.header, self._table.numbers()
+        header, numbers = self._writer.header, self._table.numbers()
         with self._path.open("rb") as file:
             if not header.startswith(file.read(len(header))):
                 raise self._refusal("was edited, or written by another command, in its header")
-            for index, (start, record) in enumerate(self._form.records(file)):
+            for index, (start, record) in enumerate(self._writer.records(file)):
                 number = next(numbers, self._table.total + 1)
                 if number == self._misread_from:
                     return
                 try:
-                    row, error, warnings = self._form.mark(record)
+                    row, error, warnings = self._writer.mark(record)
                 except ValueError:
                     due = islice(self._table.rows(), index, None)
-                    if not file.read(1) and self._form.is_torn(record, due):
+                    if not file.read(1) and self._writer.is_torn(record, due):
                         self._torn_row = number
                         return
                     raise self._edited(number) from None
@@ -279,11 +263,11 @@ def open_output(
 ) -> Iterator[Output]:
     """`name` "-" is standard output. `with_replies` keeps whole scores in a CSV."""
     path = Path(name)
-    forms = output_forms(path, table, task, with_replies)
+    writers = writers_for(path, table, task, with_replies)
     if path.is_file() and Path(table.file.path).is_file() and path.samefile(table.file.path):
         raise ScorerError(f"{path} is the input. Choose another --output.")
     with open_output_file(name) as file:
-        output = Output(file, forms, table, task)
+        output = Output(file, writers, table, task)
         if not overwrite:
-            output.take_over()
+            output.resume()
         yield output

@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from scorer.api import Score, ServedModel
-from scorer.client import SERVED_MODEL
+from scorer.client.client import SERVED_MODEL
 from scorer.errors import InvalidRequest, ScorerError
 from scorer.jobs.backend import Backend, Send
 from scorer.jobs.work import Item, Work, is_rows_own, may_be_rows
+from scorer.protocol.api import Score, ServedModel
 from scorer.tables.table import Row
 
 T = TypeVar("T")

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from scorer.api import ServedModel
 from scorer.errors import ScorerError
+from scorer.protocol.api import ServedModel
+from scorer.runtime.files import write_whole
 from scorer.tables.table import Table
 from scorer.tasks.task import Task
 
@@ -81,13 +81,4 @@ def read_state(output: Path) -> State | None:
 
 
 def write_state(output: Path, state: State) -> None:
-    """Whole or not at all, since an output without its state cannot resume."""
-    draft = output.with_name(f".{output.name}.job.draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(state)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(state_path(output))
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(state_path(output), msgspec.json.format(msgspec.json.encode(state)) + b"\n")

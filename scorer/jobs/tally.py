@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from scorer.api import Notice
 from scorer.errors import ScorerError
+from scorer.protocol.api import Notice
 
 
 @dataclass

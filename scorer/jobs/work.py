@@ -6,15 +6,15 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
-from scorer.client import batch_call
+from scorer.client.client import batch_call
+from scorer.client.transport import Call
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
+from scorer.predict.task_cache import NOT_REMEMBERED, digest_if_large
 from scorer.tables.table import Row
 from scorer.tasks.outline import Outline, ServedTask
-from scorer.tasks.remembered import NOT_REMEMBERED, digest_if_large
 from scorer.tasks.task import Task
-from scorer.transport import Call
 
 T = TypeVar("T")
 Item = dict[str, Any]

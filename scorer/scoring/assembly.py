@@ -1,40 +1,34 @@
-"""Builds a score from what the engine read."""
+"""Builds a prediction from what the engine read."""
 
 import math
-import secrets
 from itertools import chain, takewhile
 
-from scorer.api import CandidateScore, Score, ScoreRequest, TokenLogprob, Usage
-from scorer.engine.interface import Reading
+from scorer.engine.interface import QueryResult
 from scorer.engine.trie import Tokens, shared_length
+from scorer.protocol.api import CandidateScore, ScoreRequest, TokenLogprob, Usage
 from scorer.scoring.best_first import Best
 from scorer.scoring.encoding import Encoded, first_token
-from scorer.scoring.next_token import context_ids
+from scorer.scoring.prediction import Prediction, TokenDetail
 from scorer.scoring.probabilities import disjoint_logs, log_sum, outermost, softmax
 from scorer.text.tokenizer import Tokenizer
 
 
-def score_id() -> str:
-    return f"score-{secrets.token_hex(12)}"
-
-
-def build_score(
+def assemble(
     request: ScoreRequest,
     encoded: Encoded,
-    reading: Reading,
+    result: QueryResult,
     best: Best | None,
     tokenizer: Tokenizer,
-    model: str,
-) -> tuple[Score, float]:
+) -> tuple[Prediction, float]:
     """All but what `next_token` adds, and the mass of the candidates' first tokens."""
     labels = encoded.sequences
     nodes, steps = {}, {}
     for ids in chain(*labels.values()):
         # A search leaves most sequences half read. Their starts still count for the first tokens.
-        path = [*takewhile(reading.logprobs.__contains__, encoded.query.trie.walk(ids))]
+        path = [*takewhile(result.logprobs.__contains__, encoded.query.trie.walk(ids))]
         known = ids[: len(path)]
         nodes[known] = path
-        steps[known] = [reading.logprobs[n][token] for n, token in zip(path, known, strict=True)]
+        steps[known] = [result.logprobs[n][token] for n, token in zip(path, known, strict=True)]
     logprobs = {ids: math.fsum(values) for ids, values in steps.items()}
     firsts = {ids: first_token(tokenizer, ids, encoded.tail) for ids in steps}
     first_logprobs = {first: math.fsum(steps[ids][: len(first)]) for ids, first in firsts.items()}
@@ -62,34 +56,29 @@ def build_score(
             logprob=_log_union(labels[label], logprobs),
             first_token_logprob=_log_union([firsts[ids] for ids in labels[label]], first_logprobs),
             is_greedy=all(
-                value >= reading.best[node][1]
+                value >= result.best[node][1]
                 for node, value in zip(nodes[likeliest], steps[likeliest], strict=True)
             ),
             tokens=list(map(shown, likeliest, steps[likeliest])),
         )
 
     entries = {label: entry(label) for label in masses}
-    score = Score(
-        id=score_id(),
-        object="score",
-        model=model,
-        choice=max(probabilities, key=probabilities.__getitem__),
-        probabilities=probabilities,
+    detail = TokenDetail(
+        candidates=[entries[label] for label in (masses if best else request.candidates or ())],
         candidate_mass=min(math.exp(log_sum(masses.values())), 1.0),
         separator=encoded.separator,
-        candidates=[entries[label] for label in (masses if best else request.candidates or ())],
         omitted_mass=best.omitted_mass if best else None,
-        token_id_logprobs=[reading.logprobs[0][i] for i in context_ids(request)] or None,
-        usage=Usage(
-            prompt_tokens=len(encoded.query.context),
-            candidate_tokens=sum(map(len, chain(*labels.values()))),
-            computed_tokens=reading.computed_tokens,
-            cached_tokens=reading.cached_tokens,
-        ),
-        warnings=encoded.warnings,
+    )
+    usage = Usage(
+        prompt_tokens=len(encoded.query.context),
+        candidate_tokens=sum(map(len, chain(*labels.values()))),
+        computed_tokens=result.computed_tokens,
+        cached_tokens=result.cached_tokens,
     )
     opening = _past(encoded.whole.tail, steps, tokenizer) if encoded.whole else first_logprobs
-    return score, math.exp(_log_union(list(opening), opening))
+    return Prediction(probabilities, usage, encoded.warnings, detail), math.exp(
+        _log_union(list(opening), opening)
+    )
 
 
 def _log_masses(labels: dict[str, list[Tokens]], logprobs: dict[Tokens, float]) -> dict[str, float]:

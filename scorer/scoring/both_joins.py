@@ -8,7 +8,7 @@ candidates begin with it.
 from dataclasses import replace
 from itertools import chain
 
-from scorer.engine.interface import Reading
+from scorer.engine.interface import QueryResult
 from scorer.engine.trie import Tokens, Trie
 from scorer.scoring.encoding import Encoded
 from scorer.scoring.probabilities import log_sum, outermost
@@ -40,7 +40,7 @@ class BothJoins:
         """The unread ends that hold the most mass, for as long as either join could win."""
         if self.likelier(rounds):
             return []
-        width = max(width, len(rounds.reading.logprobs) // _READ_FOR_EACH_MORE)
+        width = max(width, len(rounds.result.logprobs) // _READ_FOR_EACH_MORE)
         paths: list[Path] = []
         tips: set[int] = set()
         for ids in sorted(chain(*self._disjoint), key=lambda ids: -rounds.progress(ids)[1]):
@@ -49,18 +49,18 @@ class BothJoins:
                 tips.add(rest[0])
         return paths
 
-    def part_for(self, join: Encoded, reading: Reading) -> Reading:
+    def part_for(self, join: Encoded, result: QueryResult) -> QueryResult:
         """By the nodes of the join's own trie. It must share the context."""
         trie, numbers = join.query.trie, [0]
         for parent, token in zip(trie.parents[1:], trie.tokens[1:], strict=True):
             number = self.query.trie.children[numbers[parent]][token]
             assert number is not None
             numbers.append(number)
-        read = [(node, n) for node, n in enumerate(numbers) if n in reading.logprobs]
+        read = [(node, n) for node, n in enumerate(numbers) if n in result.logprobs]
         return replace(
-            reading,
-            logprobs={node: reading.logprobs[number] for node, number in read},
-            best={node: reading.best[number] for node, number in read},
+            result,
+            logprobs={node: result.logprobs[number] for node, number in read},
+            best={node: result.best[number] for node, number in read},
         )
 
     def _from_shared_context(self, join: Encoded) -> list[Tokens]:

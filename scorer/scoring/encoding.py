@@ -1,26 +1,28 @@
 """A request's texts as token ids, checked against every limit before the engine sees them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from scorer.admission.cost import TOKEN_BYTES, Cost
-from scorer.api import Notice, ScoreRequest
 from scorer.engine.interface import Query
 from scorer.engine.trie import Tokens, Trie, shared_length
 from scorer.errors import InvalidRequest, TooLong, quoted
 from scorer.model import Model
+from scorer.protocol.api import Notice, ScoreRequest
 from scorer.scoring.join import join
 from scorer.scoring.labels import invalid_candidates, read_labels
-from scorer.scoring.next_token import WholePrompt, context_ids, is_needed
-from scorer.scoring.notices import tail_rescored
+from scorer.scoring.next_token import WholePrompt, is_needed
 from scorer.scoring.probabilities import nearest_prefixes
 from scorer.scoring.separator import separators
 from scorer.settings import Settings
-from scorer.text.prompt import Prompt
+from scorer.text.prompt_builder import PromptBuilder
+from scorer.text.template import Prompt
 from scorer.text.tokenizer import Tokenizer
 
+BuildPrompt = Callable[[PromptBuilder], Prompt]
 MOST_CHARS_A_TOKEN = 16  # Encoding takes time by the character, however few tokens come of it.
 
 
@@ -43,19 +45,19 @@ class Encoder:
         self._settings = settings
 
     def encode(
-        self, request: ScoreRequest, prompt: Prompt | None = None, shared_text: str = ""
+        self, request: ScoreRequest, build_prompt: BuildPrompt, context_ids: Sequence[int]
     ) -> list[Encoded]:
         """One for each join to read."""
+        prompts = self._model.prompts
         spellings, warnings = read_labels(request, self._settings.max_candidates)
-        self._model.check_token_ids(_named_ids(request), "logprob_token_ids")
-        prompt = prompt or self._prompt(request)
-        texts = list(chain(*spellings.values()))
-        self._model.refuse_if_far_too_long(prompt.text, prompt.param)
+        named_ids = [*context_ids, *(request.logprob_token_ids or ())]
+        prompts.check_token_ids(named_ids, "logprob_token_ids")
+        prompt = build_prompt(prompts)
+        prompts.refuse_if_far_too_long(prompt.text, prompt.param)
         encoding = self._tokenizer.encode_with_offsets(prompt.text)
-        shared = _tokens_through(shared_text, prompt.text, encoding)
         return [
-            self._behind(separator, request, prompt, encoding, spellings, shared, [*warnings])
-            for separator in separators(request, prompt.ending, texts)
+            self._behind(separator, request, prompt, encoding, spellings, context_ids, [*warnings])
+            for separator in separators(request, prompt.ending, list(chain(*spellings.values())))
         ]
 
     def _behind(
@@ -65,7 +67,7 @@ class Encoder:
         prompt: Prompt,
         encoding: Any,
         spellings: dict[str, list[str]],
-        shared: int,
+        context_ids: Sequence[int],
         warnings: list[Notice],
     ) -> Encoded:
         texts = list(dict.fromkeys(chain(*spellings.values())))
@@ -74,7 +76,11 @@ class Encoder:
         if request.mode == "first_token":
             tokens = {text: first_token(self._tokenizer, ids, tail) for text, ids in tokens.items()}
         elif request.eos:
-            end = self._model.template.end_of_turn_id if prompt.is_chat else self._tokenizer.eos_id
+            end = (
+                self._model.prompts.template.end_of_turn_id
+                if prompt.is_chat
+                else self._tokenizer.eos_id
+            )
             if end is None:
                 raise InvalidRequest("`eos` is set, but this model has no such token.", param="eos")
             tokens = {text: (*ids, end) for text, ids in tokens.items()}
@@ -94,24 +100,10 @@ class Encoder:
                 excess = f"has {len(whole.ids)} tokens, so none can follow; the model's limit is"
                 raise TooLong(prompt.param, f"{excess} {limit}.")
             whole = None
-        if whole:
-            query = Query(context, trie, 0, context_ids(request), shared)
-        else:
-            query = Query(context, trie, request.top_logprobs, _named_ids(request), shared)
+        shared = _tokens_through(prompt.shared, prompt.text, encoding)
+        top_k, next_ids = (0, None) if whole else (request.top_logprobs, request.logprob_token_ids)
+        query = Query(context, trie, top_k, [*context_ids, *(next_ids or ())], shared)
         return Encoded(query, spellings, sequences, separator, tail, warnings, whole, clash)
-
-    def _prompt(self, request: ScoreRequest) -> Prompt:
-        if request.messages is not None and request.prompt is None:
-            self._model.check_messages(request.messages)
-            return self._model.template.render(request.messages, request.chat_template_kwargs)
-        if request.prompt is None or request.messages is not None:
-            raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
-        if request.chat_template_kwargs:
-            raise InvalidRequest(
-                "`chat_template_kwargs` has no meaning with a raw `prompt`.",
-                param="chat_template_kwargs",
-            )
-        return Prompt(self._tokenizer.activate(request.prompt), ending=request.prompt)
 
     def _join(
         self,
@@ -140,14 +132,15 @@ class Encoder:
             if not ids or ids == tuple(joined.rescored):
                 raise invalid_candidates(f"The candidate {quoted(text)} encodes to no tokens.")
         if (tail := tokenizer.show(joined.rescored)).strip():
-            warnings.append(tail_rescored(tail))
-        started = list if prompt.is_chat else tokenizer.with_bos
-        context, whole = started(joined.context) or tokenizer.empty_context(), None
+            said = "A token spans the join, so every logprob includes the prompt's last part"
+            warnings.append(Notice("prompt_tail_rescored", f"{said}, {quoted(tail)}."))
+        started = partial(self._model.prompts.as_context, prompt)
+        context, whole = started(joined.context), None
         if rescored := joined.rescored:
             pairs = zip(endings, joined.candidates, strict=True)
             spanning = [text for text, ids in pairs if shared_length(ids, rescored) < len(rescored)]
             whole = WholePrompt(started(joined.context + rescored), rescored, spanning)
-            self._model.check_token_ids(rescored, prompt.param)
+            self._model.prompts.check_token_ids(rescored, prompt.param)
         return context, dict(zip(texts, joined.candidates, strict=True)), whole
 
     def _clash(self, sequences: dict[str, list[Tokens]], mode: str) -> InvalidRequest | None:
@@ -179,8 +172,8 @@ class Encoder:
                 f"{len(context) + longest} in all; the model's limit is {limit}.",
             )
         # A tokenizer can have added tokens that the model has no embedding for.
-        self._model.check_token_ids(context, param)
-        self._model.check_token_ids([max(map(max, candidates))], "candidates")
+        self._model.prompts.check_token_ids(context, param)
+        self._model.prompts.check_token_ids([max(map(max, candidates))], "candidates")
 
     def _too_many_tokens(self, count: str) -> InvalidRequest:
         limit = self._settings.max_candidate_tokens
@@ -198,10 +191,6 @@ def first_token(tokenizer: Tokenizer, ids: Tokens, tail: Sequence[int] = ()) -> 
         if tokenizer.show([ids[index]]).strip():
             return ids[: index + 1]
     return ids
-
-
-def _named_ids(request: ScoreRequest) -> list[int]:
-    return context_ids(request) + (request.logprob_token_ids or [])
 
 
 def _tokens_through(part: str, text: str, encoding: Any) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from scorer.admission.claim import current_claim
+from scorer.admission.budget import current_budget
 from scorer.engine.trie import Tokens, shared_length
 from scorer.text.tokenizer import Tokenizer
 
@@ -41,7 +41,7 @@ def join(tokenizer: Tokenizer, prompt: str, encoding: Any, endings: list[str]) -
         agreed = shared_length(ids[::-1], tail_ids[::-1])
         if not start or agreed >= _ANCHOR:
             if len(tail) > _USUAL_TAIL_CHARS:
-                current_claim().spent.add(characters=len(tail) * len(pending))
+                current_budget().spent.add(characters=len(tail) * len(pending))
             for ending, joined in zip(
                 pending, _encode_behind(tokenizer, tail, pending), strict=True
             ):

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from scorer.api import Notice, ScoreRequest
 from scorer.errors import InvalidRequest, quoted
+from scorer.protocol.api import Notice, ScoreRequest
 
 
 def invalid_candidates(message: str, code: str = "invalid_candidates") -> InvalidRequest:

@@ -7,23 +7,15 @@ are read from earlier on, and the whole prompt takes a query of its own.
 import math
 from dataclasses import dataclass, replace
 
-import msgspec
-
-from scorer.api import Score, ScoreRequest, TokenLogprob
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, QueryResult
 from scorer.engine.trie import Trie
-from scorer.scoring.notices import low_mass
+from scorer.errors import quoted
+from scorer.protocol.api import Notice, ScoreRequest, TokenLogprob
+from scorer.scoring.prediction import Prediction
 from scorer.text.tokenizer import Tokenizer
 
 _LOW_MASS = 0.01
 _TOP_TO_SEARCH = 16
-
-
-class ReadoutRequest(ScoreRequest, kw_only=True):
-    """For a fit that reads `context_ids` after the context. Their logprobs go first in
-    `token_id_logprobs`."""
-
-    context_ids: list[int]
 
 
 @dataclass(frozen=True)
@@ -44,16 +36,12 @@ class WholePrompt:
         )
 
 
-def context_ids(request: ScoreRequest) -> list[int]:
-    return request.context_ids if isinstance(request, ReadoutRequest) else []
-
-
 def is_needed(request: ScoreRequest, first_mass: float = 1.0) -> bool:
     """Whether the reply says anything about the next token."""
     return bool(request.top_logprobs or request.logprob_token_ids) or first_mass < _LOW_MASS
 
 
-def spanning_mass(whole: WholePrompt, after: Reading, tokenizer: Tokenizer) -> float:
+def spanning_mass(whole: WholePrompt, after: QueryResult, tokenizer: Tokenizer) -> float:
     """The likely next tokens with which a spanning candidate begins, as "se" follows "hou"."""
     endings = tuple(ending.encode() for ending in whole.spanning)
     pieces = ((tokenizer.token_bytes(token), value) for token, value in after.top[:_TOP_TO_SEARCH])
@@ -64,19 +52,25 @@ def spanning_mass(whole: WholePrompt, after: Reading, tokenizer: Tokenizer) -> f
     )
 
 
-def with_next_token(
-    score: Score, request: ScoreRequest, first_mass: float, after: Reading, tokenizer: Tokenizer
-) -> Score:
+def add_next_token(
+    prediction: Prediction,
+    request: ScoreRequest,
+    first_mass: float,
+    after: QueryResult,
+    tokenizer: Tokenizer,
+) -> None:
     """`after` was read after the whole prompt."""
-
-    def shown(token: int, logprob: float) -> TokenLogprob:
-        return TokenLogprob(token, tokenizer.show([token]), logprob)
-
-    top = [shown(*pair) for pair in after.top[: request.top_logprobs]]
-    named = score.token_id_logprobs
+    detail = prediction.detail
+    assert detail
+    top = after.top[: request.top_logprobs]
+    detail.top_logprobs = [TokenLogprob(i, tokenizer.show([i]), value) for i, value in top] or None
     if request.logprob_token_ids is not None:
-        named = [*(named or ()), *(after.logprobs[0][i] for i in request.logprob_token_ids)]
-    low = [low_mass(first_mass, shown(*after.best[0]))] if first_mass < _LOW_MASS else []
-    return msgspec.structs.replace(
-        score, top_logprobs=top or None, token_id_logprobs=named, warnings=score.warnings + low
-    )
+        detail.token_id_logprobs = [after.logprobs[0][i] for i in request.logprob_token_ids]
+    if first_mass < _LOW_MASS:
+        best, logprob = after.best[0]
+        message = (
+            f"The candidates' first tokens hold {100 * first_mass:.2g}% of the model's "
+            f"probability. It preferred {quoted(tokenizer.show([best]))} "
+            f"({math.exp(logprob):.0%}). Check the prompt, the spellings and the separator."
+        )
+        prediction.warnings.append(Notice("low_mass", message))

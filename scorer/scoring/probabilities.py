@@ -1,9 +1,13 @@
-"""From logprobs to a probability map, in float64 log space."""
+"""From logprobs to a probability map, in float64 log space, and its expected value."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from scorer.engine.trie import Tokens
+
+_NUMBER = re.compile(r"\s*[+-]?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)\s*")
 
 
 def log_sum(logs: Collection[float]) -> float:
@@ -18,6 +22,11 @@ def softmax(scores: Sequence[float], temperature: float = 1.0) -> list[float]:
     weights = [math.exp((score - peak) / temperature) for score in scores]
     total = math.fsum(weights)
     return [weight / total for weight in weights]
+
+
+def log_probabilities(probabilities: Mapping[str, float]) -> list[float]:
+    """Finite even where a probability has underflowed to zero."""
+    return [math.log(max(p, sys.float_info.min)) for p in probabilities.values()]
 
 
 def nearest_prefixes(sequences: Iterable[Tokens]) -> dict[Tokens, Tokens | None]:
@@ -48,3 +57,24 @@ def disjoint_logs(logprobs: dict[Tokens, float]) -> dict[Tokens, float]:
         left = -math.expm1(min(log_sum(taken) - logprobs[sequence], 0.0))
         disjoint[sequence] += math.log(left) if left > 0 else -math.inf
     return disjoint
+
+
+def number_in(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def scale_of(labels: Iterable[str]) -> list[float] | None:
+    """Each label's number, if they all are one."""
+    scale = []
+    for label in labels:
+        if (number := number_in(label)) is None:
+            return None
+        scale.append(number)
+    return scale or None
+
+
+def expected_value(probabilities: Mapping[str, float]) -> float | None:
+    if not (scale := scale_of(probabilities)):
+        return None
+    mean = math.fsum(n * p for n, p in zip(scale, probabilities.values(), strict=True))
+    return min(max(mean, min(scale)), max(scale))  # Rounding may have left the scale.

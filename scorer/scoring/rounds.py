@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from scorer.concurrency import off_loop
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, QueryResult
 from scorer.engine.trie import Tokens
+from scorer.runtime.concurrency import run_in_thread
 
-Read = Callable[[Query], Awaitable[Reading]]
+Read = Callable[[Query], Awaitable[QueryResult]]
 Path = list[int]  # Nodes, each the parent of the next.
 
 # Wider rounds use the model better, and read more nodes that turn out not to matter.
@@ -17,27 +17,29 @@ _MOST_ANCESTORS_EACH = 16  # A round lays out its nodes' ancestors too, so deep 
 
 
 class Rounds:
-    """`reading` has what was read so far, by the nodes of the whole trie."""
+    """`result` has what was read so far, by the nodes of the whole trie."""
 
     def __init__(self, query: Query, read: Read) -> None:
-        self.reading = Reading()
+        self.result = QueryResult()
         self._query, self._trie, self._read = query, query.trie, read
         self._last_size = 0  # The nodes of the last round, with their ancestors.
         self._known: dict[Tokens, tuple[Path, int, float]] = {}  # Where `progress` left off.
 
     async def read_all(self) -> None:
-        if not self.reading.logprobs:
-            self.reading = await self._read(self._query)
+        if not self.result.logprobs:
+            self.result = await self._read(self._query)
 
     async def search(self, wanted: Callable[[int], list[Path]]) -> None:
         """`wanted` gives unread paths that begin at about so many nodes, or none at the end."""
-        while planned := await off_loop(lambda: self._next_round(wanted), tokens=len(self._trie)):
+        while planned := await run_in_thread(
+            lambda: self._next_round(wanted), tokens=len(self._trie)
+        ):
             self._absorb(await self._read(planned[0]), planned[1])
 
     def progress(self, ids: Tokens) -> tuple[int, float]:
         """How many of a sequence's tokens have been read, and their logprob."""
         path, length, total = self._known.get(ids) or (self._trie.walk(ids), 0, 0.0)
-        read = self.reading.logprobs
+        read = self.result.logprobs
         while length < len(ids) and path[length] in read:
             length, total = length + 1, total + read[path[length]][ids[length]]
         self._known[ids] = path, length, total
@@ -49,11 +51,11 @@ class Rounds:
 
     def _next_round(self, wanted: Callable[[int], list[Path]]) -> tuple[Query, list[int]] | None:
         """A query, and for each of its nodes the number in the whole trie."""
-        read = len(self.reading.logprobs)
+        read = len(self.result.logprobs)
         width = min(max(read // _READ_FOR_EACH_MORE, _NARROWEST), _WIDEST)
         width = max(width, self._last_size // _MOST_ANCESTORS_EACH)
         # An engine that keeps no nodes computes their ancestors again in each round.
-        if self.reading.computed_tokens > len(self._query.context) + read + len(self._trie) // 2:
+        if self.result.computed_tokens > len(self._query.context) + read + len(self._trie) // 2:
             width = len(self._trie)
         unread = wanted(width)
         nodes: set[int] = set()
@@ -76,12 +78,12 @@ class Rounds:
         query = replace(self._query, trie=part, settled=settled)
         return replace(query, top_k=0, extra_ids=()) if settled else query, kept
 
-    def _absorb(self, part: Reading, numbers: list[int]) -> None:
-        reading = self.reading
-        if not reading.logprobs:
-            reading.top, reading.path = part.top, part.path
-            reading.cached_tokens = part.cached_tokens
-        reading.computed_tokens += part.computed_tokens
+    def _absorb(self, part: QueryResult, numbers: list[int]) -> None:
+        result = self.result
+        if not result.logprobs:
+            result.top, result.path = part.top, part.path
+            result.cached_tokens = part.cached_tokens
+        result.computed_tokens += part.computed_tokens
         for index, node in enumerate(numbers):
-            if node not in reading.logprobs:
-                reading.logprobs[node], reading.best[node] = part.logprobs[index], part.best[index]
+            if node not in result.logprobs:
+                result.logprobs[node], result.best[node] = part.logprobs[index], part.best[index]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from scorer.api import Message, ScoreRequest
+from scorer.protocol.api import Message, ScoreRequest
 
 _UNSPACED_SCRIPT = re.compile(
     "["

@@ -5,13 +5,12 @@ from litestar.config.cors import CORSConfig
 from litestar.di import Provide
 from litestar.types import ASGIApp
 
-from scorer.server import prometheus
+from scorer.server import observe, pages
 from scorer.server.access import Access
 from scorer.server.failures import error_response
 from scorer.server.gate import Gate
 from scorer.server.handlers import decode_body
-from scorer.server.observe import observed
-from scorer.server.routes import API, pages
+from scorer.server.routes import API
 from scorer.server.service import Service
 
 
@@ -19,7 +18,7 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     origins = list(service.settings.cors_origin)
     exposed = ["x-request-id", "server-timing", "retry-after"]
     admission = service.model.admission
-    prometheus.QUEUED_TOKENS.set_function(lambda: admission.tokens.total)
+    observe.QUEUED_TOKENS.set_function(lambda: admission.tokens.total)
     app = Litestar(
         [*API, *pages.HANDLERS],
         dependencies={
@@ -32,4 +31,4 @@ def create_app(service: Service, access: Access) -> ASGIApp:
         openapi_config=None,
         logging_config=None,
     )
-    return observed(app, {route.path for route in app.routes})
+    return observe.observed(app, {route.path for route in app.routes})

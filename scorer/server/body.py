@@ -9,12 +9,12 @@ from typing import Any
 import zstandard
 from litestar.types import Receive
 
-from scorer.admission.claim import current_claim
-from scorer.concurrency import note_request_size, off_loop
+from scorer.admission.budget import current_budget
 from scorer.errors import InvalidRequest, quoted
+from scorer.protocol.decoding import parse_json
+from scorer.runtime.concurrency import note_request_size, run_in_thread
 from scorer.server.head import upload_too_slow
 from scorer.settings import Settings
-from scorer.wire import parse_json
 
 MAX_GZIP_MEMBERS = 1024
 
@@ -34,9 +34,11 @@ async def read_json(receive: Receive, headers: Mapping[str, str], settings: Sett
         raise upload_too_slow("body", settings.upload_timeout) from None
     if (encoding := headers.get("content-encoding", "").strip().lower()) not in ("", "identity"):
         body = await asyncio.to_thread(_decompress, body, encoding, limit)
-        current_claim().hold_body(len(body))
+        current_budget().hold_body(len(body))
     note_request_size(len(body))
-    return await off_loop(lambda: parse_json(body, settings.max_nesting, settings.max_json_parts))
+    return await run_in_thread(
+        lambda: parse_json(body, settings.max_nesting, settings.max_json_parts)
+    )
 
 
 async def _receive(receive: Receive, limit: int) -> bytes:
@@ -48,7 +50,7 @@ async def _receive(receive: Receive, limit: int) -> bytes:
         body += message["body"]
         if len(body) > limit:
             raise _too_large(f"at least {len(body):,} bytes", limit)
-        current_claim().hold_body(len(body))  # What has arrived, so that a promise holds nothing.
+        current_budget().hold_body(len(body))  # What has arrived, so that a promise holds nothing.
         if not message["more_body"]:
             return bytes(body)
 

@@ -9,10 +9,10 @@ from typing import Any
 from litestar.datastructures import Headers
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from scorer.admission.claim import Admission
-from scorer.cache_scope import scope_by_key, scope_by_salt
+from scorer.admission.budget import Admission
 from scorer.errors import Overloaded, ScorerError, Unavailable
-from scorer.server import prometheus
+from scorer.runtime.cache_scope import scope_by_key, scope_by_salt
+from scorer.server import observe
 from scorer.server.access import Access
 from scorer.server.body import ClientLeft, read_json
 from scorer.server.events import end_stream_with
@@ -27,7 +27,7 @@ class Gate:
         self._access = access
         self._admission = admission
         self._in_flight = 0
-        prometheus.IN_FLIGHT.set_function(lambda: self._in_flight)
+        observe.IN_FLIGHT.set_function(lambda: self._in_flight)
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +40,7 @@ class Gate:
                 return
             self._require_place()
             try:
-                with self._admission.claim():
+                with self._admission.budget():
                     await self._serve(app, scope, receive, _Reply(send), headers)
             except ScorerError as refusal:
                 # Its frames hold the body, in cycles that would wait for the collector.

@@ -17,11 +17,11 @@ from litestar import Request, Response
 from litestar.di import Dependency
 from litestar.params import SkipValidationMarker
 
-from scorer.admission.claim import current_claim
+from scorer.admission.budget import current_budget
 from scorer.admission.cost import Cost
-from scorer.concurrency import off_loop
+from scorer.protocol.decoding import convert
+from scorer.runtime.concurrency import run_in_thread
 from scorer.server.events import EventStream
-from scorer.wire import convert
 
 T = TypeVar("T")
 
@@ -31,8 +31,8 @@ Given = Annotated[T, Dependency(), SkipValidationMarker()]
 async def _encode_reply(response: Response[Any]) -> Response[Any]:
     """Off the loop, and against the limit: until here the reply's size was only estimated."""
     if not isinstance(response, EventStream):
-        response.content = await off_loop(lambda: msgspec.json.encode(response.content))
-        Cost(current_claim().settings).add(reply_bytes=len(response.content))
+        response.content = await run_in_thread(lambda: msgspec.json.encode(response.content))
+        Cost(current_budget().settings).add(reply_bytes=len(response.content))
     return response
 
 
@@ -43,4 +43,4 @@ async def decode_body(request: Request[Any, Any, Any]) -> Any:
     """Provides `asked`. Litestar's own `data` would coerce "3" to 3."""
     kind = request.route_handler.parsed_fn_signature.parameters["asked"].annotation
     value = request.scope["state"].pop("json")
-    return value if kind is Any else await off_loop(lambda: convert(value, kind))
+    return value if kind is Any else await run_in_thread(lambda: convert(value, kind))

@@ -5,7 +5,7 @@ import logging
 import os
 from datetime import UTC, datetime
 
-from scorer.trace import current_trace
+from scorer.runtime.trace import current_trace
 
 
 class _Plain(logging.Formatter):

@@ -8,15 +8,27 @@ from collections.abc import Collection
 from typing import Any
 
 from litestar.types import ASGIApp, Receive, Scope, Send
+from prometheus_client import Counter, Gauge, Histogram
 
-from scorer.server import prometheus
-from scorer.trace import Trace, start_trace
+from scorer.runtime.trace import Trace, start_trace
 
 log = logging.getLogger("scorer.request")
 
 _SAFE_ID = re.compile(rb"[\w.:-]{1,64}")
 _CLIENT_LEFT = 499
 _POLLED = ("/health", "/metrics")
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+# Every label has a small, fixed set of values.
+REQUESTS = Counter("scorer_requests", "Finished requests.", ["route", "status"])
+LATENCY = Histogram("scorer_request_seconds", "Time a request took.", ["route"], buckets=_BUCKETS)
+STAGES = Histogram(
+    "scorer_stage_seconds", "Time a request spent in a stage.", ["stage"], buckets=_BUCKETS
+)
+IN_FLIGHT = Gauge("scorer_requests_in_flight", "Requests admitted and not yet finished.")
+QUEUED_TOKENS = Gauge("scorer_queued_tokens", "Tokens of the work that is waiting or running.")
+TOKENS = Counter("scorer_tokens", "Tokens computed, or found in a cache.", ["source"])
+READS = Counter("scorer_reads", "Queries answered, by the path they took.", ["path"])
 
 
 def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
@@ -40,7 +52,7 @@ def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
             await app(scope, receive, with_headers)
         finally:
             seconds = time.perf_counter() - started
-            prometheus.record(route, status, seconds, trace)
+            record(route, status, seconds, trace)
             if status != 200 or route not in _POLLED:
                 fields = {
                     "route": route,
@@ -68,3 +80,15 @@ def _headers(trace: Trace, seconds: float) -> list[tuple[bytes, bytes]]:
         (b"x-typesafe-request-id", request_id),
         (b"server-timing", ", ".join(timings).encode()),
     ]
+
+
+def record(route: str, status: int, seconds: float, trace: Trace) -> None:
+    REQUESTS.labels(route, status).inc()
+    LATENCY.labels(route).observe(seconds)
+    if trace.seconds["queue"] or trace.seconds["engine"]:  # It reached the model.
+        for stage, spent in trace.seconds.items():
+            STAGES.labels(stage).observe(spent)
+        TOKENS.labels("computed").inc(trace.computed_tokens)
+        TOKENS.labels("cached").inc(trace.cached_tokens)
+        for path, count in trace.paths.items():
+            READS.labels(path).inc(count)

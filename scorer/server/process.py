@@ -1,28 +1,30 @@
 """The life of the service's process: listen, load, serve, drain, exit."""
 
 import asyncio
+import ctypes
 import errno
+import gc
 import logging
 import os
+import platform
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 
-from scorer.engine.choose import start_engine
+from scorer.engine.factory import start_engine
 from scorer.errors import ScorerError
-from scorer.guard.verdict import check_guard_task
-from scorer.lifeline import exit_with_owner
+from scorer.runtime.parent_watch import exit_with_owner
 from scorer.server.access import Access
 from scorer.server.app import create_app
 from scorer.server.head import limited_protocol
 from scorer.server.logs import configure_logs
 from scorer.server.service import Service
-from scorer.server.tuning import tune_process
 from scorer.settings import Settings, service_url
-from scorer.tasks.library import load_library
+from scorer.tasks.files import load_library
 from scorer.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,6 @@ def serve(settings: Settings) -> None:
     # Whatever can fail quickly does so before the model loads.
     access = Access(settings)
     tasks = load_library(settings.task)
-    check_guard_task(tasks["guard"])
     with _bind(settings.host, settings.port) as listener:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=listener.close)  # The engine must not hold the port.
@@ -140,3 +141,30 @@ class _Server(uvicorn.Server):
         for number in uvicorn.server.HANDLED_SIGNALS:
             signal.signal(number, self.handle_exit)
         yield
+
+
+def tune_process() -> None:
+    """Call once the engine has started, which must inherit none of this."""
+    gc.freeze()  # A full collection of the engine's modules would stall a request.
+    gc.set_threshold(20_000)  # Collections would be most of the time of decoding a large body.
+    sys.setswitchinterval(0.001)  # The loop waits this long for each busy thread, at every step.
+    _return_large_blocks()
+    _allow_many_connections()
+
+
+def _return_large_blocks() -> None:
+    """After one large block, glibc would keep the like, in a heap for each thread."""
+    if platform.libc_ver()[0] == "glibc":
+        mmap_threshold, arena_max = -3, -8  # From malloc.h.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**19)
+        libc.mallopt(arena_max, 2)
+
+
+def _allow_many_connections() -> None:
+    """At the usual 1,024 open files, that many idle connections would keep all others out."""
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS a hidden one.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))

@@ -1,14 +1,17 @@
 """Everything that routes work with."""
 
-from scorer.chat.assistant import Assistant
+import sys
+
+from scorer.chat.handler import ChatHandler
 from scorer.engine.interface import Engine
-from scorer.guard.verdict import Guard
 from scorer.model import Model
-from scorer.questions.dispatch import Dispatcher
+from scorer.predict.dispatch import Dispatcher
+from scorer.predict.library import TaskLibrary
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
 from scorer.tasks.outline import outline_of
 from scorer.tasks.task import Task
+from scorer.text.prompt_builder import PromptBuilder
 
 
 class Service:
@@ -17,9 +20,8 @@ class Service:
         self.tasks = tasks
         self.outlines = [outline_of(name, task) for name, task in tasks.items()]
         self.model = Model(engine, settings)
-        for task in tasks.values():
-            task.check_fitted_on(self.model.served)
         self.scorer = Scorer(self.model, settings)
-        self.guard = Guard(self.scorer, tasks["guard"])
-        self.dispatcher = Dispatcher(self.scorer, tasks, settings.max_batch_items, self.guard)
-        self.assistant = Assistant(self.model)
+        self.dispatcher = Dispatcher(self.scorer, TaskLibrary(tasks, self.scorer))
+        # For /tokenize, whose text the model never reads.
+        self.any_length = PromptBuilder(engine.tokenizer, sys.maxsize, engine.info.vocab_size)
+        self.chat = ChatHandler(self.model)

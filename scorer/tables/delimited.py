@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from scorer.charset import is_damaged
 from scorer.tables import limits
 from scorer.tables.grid import Header, Line, filled, find_header, grid_source
 from scorer.tables.input_file import InputFile
 from scorer.tables.records import Source, Unreadable, Wanted
 from scorer.tables.streams import NOT_TEXT, TextFile
+from scorer.text.charset import is_damaged
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"

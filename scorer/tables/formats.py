@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from scorer.charset import detect_encoding
 from scorer.tables.delimited import delimited
 from scorer.tables.input_file import InputFile
 from scorer.tables.json_files import json_lines, json_values
 from scorer.tables.records import Source, Unreadable, Wanted
 from scorer.tables.streams import TextFile, open_bytes
+from scorer.text.charset import detect_encoding
 
 _MARKS = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1": "parquet"}
 _PACKINGS = {b"BZh": "bzip2", b"\xfd7z": "xz", b"\x28\xb5\x2f": "zstd"}

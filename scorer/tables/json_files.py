@@ -7,10 +7,10 @@ from typing import Any, TextIO
 import ijson
 import msgspec
 
-from scorer.charset import is_damaged
 from scorer.tables import limits
 from scorer.tables.records import Record, Unreadable
 from scorer.tables.streams import NOT_TEXT, TextFile, not_unicode
+from scorer.text.charset import is_damaged
 
 _EXACT_NUMBERS = msgspec.json.Encoder(decimal_format="number")
 _CHUNK = 2**20  # ijson scans an unfinished text again for each chunk.

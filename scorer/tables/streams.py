@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
-from scorer.charset import decoded, is_damaged
 from scorer.errors import quoted
 from scorer.tables import limits
 from scorer.tables.records import Unreadable
+from scorer.text.charset import decoded, is_damaged
 
 NOT_TEXT = "The row has bytes that are not text in the file's encoding. See --encoding."
 _IF_DAMAGED = " If it is UTF-8 with some damage, --encoding utf-8 fails only those rows."

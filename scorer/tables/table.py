@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from scorer.errors import ScorerError, quoted
+from scorer.protocol.decoding import suggestion
 from scorer.tables.formats import open_source
 from scorer.tables.grid import is_blank, unique_names
 from scorer.tables.input_file import InputFile
@@ -21,7 +22,6 @@ from scorer.tables.records import Record, Source, Unreadable, Wanted, lacking_va
 from scorer.tables.sample import sampled_numbers
 from scorer.tables.survey_headers import without_survey_headers
 from scorer.tables.watch import Watch
-from scorer.wire import suggestion
 
 _FIELDS_WITHIN = 10_000  # Rows of JSON, in which a required field must occur.
 _INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"

@@ -1,26 +1,20 @@
 """Task files: TOML, plain data only."""
 
-import io
 import tomllib
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 
 import tomli_w
 from msgspec.structs import replace
 
-from scorer.charset import detect_encoding
 from scorer.errors import ScorerError
+from scorer.runtime.files import write_whole
 from scorer.tasks.parsing import parse_task
-from scorer.tasks.task import Task
+from scorer.tasks.task import FORMAT_VERSION, GUARD, INJECTION, Task
+from scorer.text.charset import decode
 
-BUILT_IN = ("guard",)
-_VERSION_1_FIELDS = frozenset(
-    "version prompt messages candidates mode separator eos normalize temperature top_logprobs "
-    "logprob_token_ids model chat_template_kwargs candidates_from label threshold question window "
-    "fit".split()
-)
-_VERSION_1_FIT_FIELDS = frozenset("model temperature bias token_ids weights".split())
-_VERSION_3_FIT_FIELDS = frozenset(("fingerprint", "fallback_separator"))
+BUILT_IN = (GUARD,)
 
 
 def load_task(source: str) -> Task:
@@ -31,7 +25,7 @@ def load_task(source: str) -> Task:
         else Path(source)
     )
     try:
-        return parse_task(tomllib.loads(_text(file.read_bytes())))
+        return parse_task(tomllib.loads(decode(file.read_bytes(), errors="strict")))
     except OSError as error:
         problem = f"{error.strerror}. Give a TOML file or a built-in task: {', '.join(BUILT_IN)}."
     except UnicodeError:
@@ -43,31 +37,24 @@ def load_task(source: str) -> Task:
     raise ScorerError(f"Cannot use the task {source}: {problem}", param="task")
 
 
-def _text(content: bytes) -> str:
-    encoding = detect_encoding(io.BytesIO(content))
-    return content.decode(encoding).removeprefix("\ufeff")
-
-
-def least_version(task: Task) -> int:
-    """The earliest format that holds the task, so that older releases open all that they can."""
-    data = task.as_data()
-    fits = [data.get("fit", {}), data.get("probe", {}).get("fit", {})]
-    if any(_VERSION_3_FIT_FIELDS.intersection(fit) for fit in fits):
-        return 3
-    is_old = set(data) <= _VERSION_1_FIELDS and set(data.get("fit", ())) <= _VERSION_1_FIT_FIELDS
-    return 1 if is_old else 2
-
-
 def save_task(task: Task, path: Path) -> None:
-    write_task_text(tomli_w.dumps(replace(task, version=least_version(task)).as_data()), path)
+    write_whole(path, tomli_w.dumps(replace(task, version=FORMAT_VERSION).as_data()).encode())
 
 
-def write_task_text(text: str, path: Path) -> None:
-    """Whole or not at all, so that a full disk cannot ruin the file that it replaces."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        draft.write_text(text, "utf-8")
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise ScorerError(f"Cannot write {path}: {error.strerror}.") from None
+def load_library(flags: Iterable[str]) -> dict[str, Task]:
+    """`flags` are NAME=FILE. One may replace a built-in task."""
+    given: dict[str, Task] = {}
+    for flag in flags:
+        name, _, path = flag.partition("=")
+        if not name or not path or name in given:
+            raise ScorerError(f"--task {flag} must be NAME=FILE, with each name used once.")
+        given[name] = load_task(path)
+    tasks = {name: load_task(name) for name in BUILT_IN} | given
+    guard = tasks[GUARD]
+    if guard.columns() != ["text"] or INJECTION not in (guard.fixed_labels() or ()):
+        raise ScorerError(
+            "The task `guard` must read the one column `text`, and have a label `injection`."
+        )
+    if guard.flagged_label() != INJECTION:
+        raise ScorerError("The task `guard` must have `injection` as its `window.highest`.")
+    return tasks

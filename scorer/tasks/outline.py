@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from scorer.tasks.gold_forms import LabelsAre
+from scorer.protocol.api import LabelsAre
 from scorer.tasks.task import Abstain, Task, Window
 
 

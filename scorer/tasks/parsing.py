@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from scorer.api import ScoreRequest
 from scorer.errors import InvalidRequest, quoted
-from scorer.tasks.placeholders import as_text, value_of
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.decoding import convert
+from scorer.tasks.placeholders import text_of
 from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Fit, Question, Task
-from scorer.wire import convert
 
 
 def parse_task(data: dict[str, Any]) -> Task:
@@ -88,7 +88,7 @@ def _check_examples(task: Task, labels: list[str] | None) -> None:
             raise _invalid(f"has the label {quoted(shot.label)} in example {number}: no candidate")
         try:
             for column in texts:
-                as_text(value_of(shot.input, column), column)
+                text_of(shot.input, column)
         except InvalidRequest as error:
             raise _invalid(f"cannot use example {number}: {error.message.rstrip('.')}") from None
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.wire import suggestion
+from scorer.protocol.decoding import suggestion
 
 # Not str.format, which would read `{a.b}` and `{a:b}` as more than a column's name.
 _BRACES = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]")
@@ -37,13 +37,19 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def fill(template: str, values: Mapping[str, Any], literal: Callable[[str], str] = str) -> str:
-    """`literal` is applied to the template's own text, and never to a value."""
-    literals, columns = split(template)
-    if not columns:
-        return literal(literals[0])
-    texts = [*(as_text(value_of(values, column), column) for column in columns), ""]
-    return "".join(literal(before) + text for before, text in zip(literals, texts, strict=True))
+def fill(template: str, values: Mapping[str, Any]) -> str:
+    return "".join(filled_parts(template, values))
+
+
+def filled_parts(template: str, values: Mapping[str, Any]) -> list[str]:
+    """The template's own stretches, with a value between each two."""
+    (first, *literals), columns = split(template)
+    pairs = zip(columns, literals, strict=True)
+    return [first, *(part for column, after in pairs for part in (text_of(values, column), after))]
+
+
+def text_of(values: Mapping[str, Any], column: str) -> str:
+    return as_text(value_of(values, column), column)
 
 
 def value_of(values: Mapping[str, Any], column: str) -> Any:

@@ -9,23 +9,17 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from scorer.api import Message, Score, ScoreRequest, ServedModel, TokenId
 from scorer.errors import InvalidRequest, quoted
-from scorer.tasks.gold_forms import LabelsAre
-from scorer.tasks.guard_probe import Probe
-from scorer.tasks.hidden import HiddenFit
-from scorer.tasks.placeholders import as_text, split, value_of
-from scorer.tasks.precision import carries_over
+from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, TokenId
+from scorer.tasks.placeholders import split, text_of
+from scorer.tasks.readouts import HiddenFit, Probe, carries_over
 
+Candidates = list[str] | dict[str, str | list[str]]
 FORMAT_VERSION = 3
+GUARD = "guard"  # The name of the built-in task.
 MAX_OPTIONS = 255
 BENIGN, INJECTION = "benign", "injection"  # The guard's labels.
-AMONG_EXAMPLES = "among_examples"  # The code of a warning.
 _NOT_IN_DIGEST = ("version", "label", "labels_are", "threshold")  # They change no probability.
-
-
-def has_warning(score: Score, code: str) -> bool:
-    return any(notice.code == code for notice in score.warnings)
 
 
 class Question(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -109,7 +103,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     # Score fields. None leaves one to the request.
     prompt: str | None = None
     messages: list[Message] | None = None
-    candidates: list[str] | dict[str, str | list[str]] | None = None
+    candidates: Candidates | None = None
     mode: Literal["sequence", "first_token"] | None = None
     separator: str | None = None
     eos: bool | None = None
@@ -139,10 +133,6 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         fields = {name: getattr(self, name) for name in names if name != "candidate_logprobs"}
         return {name: value for name, value in fields.items() if value is not None}
 
-    def applied_to(self, request: ScoreRequest) -> ScoreRequest:
-        join = self.fit.fallback_separator if self.fit else request.fallback_separator
-        return msgspec.structs.replace(request, fallback_separator=join, **self.score_fields())
-
     def columns(self) -> list[str]:
         """The input columns that a request needs. The gold column is not among them."""
         source = self.candidates_from
@@ -151,12 +141,8 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def text_columns(self) -> list[str]:
         """Those that placeholders name."""
-        texts = [self.prompt or "", *self._candidate_texts()]
-        for message in self.messages or ():
-            content = message.content or ""
-            texts += (
-                [content] if isinstance(content, str) else [part.text or "" for part in content]
-            )
+        texts = prompt_texts(self.prompt, self.messages)
+        texts[1:1] = [*(self.candidates or ()), *spellings_of(self.candidates)]
         if self.question:
             texts += [
                 self.question.state,
@@ -186,7 +172,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
         """The same for inputs that differ only in case or spacing. Raises for one with no text."""
-        texts = (as_text(value_of(values, column), column) for column in self._text_columns)
+        texts = (text_of(values, column) for column in self._text_columns)
         return tuple(" ".join(text.casefold().split()) for text in texts)
 
     def is_example(self, values: Mapping[str, Any]) -> bool:
@@ -208,9 +194,21 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         return self.fit is not None
 
     def is_guard(self) -> bool:
-        """The built-in guard, and any file that was copied or fitted from it."""
-        flags_injection = self.window and self.window.highest == INJECTION
-        return bool(self.probe or (flags_injection and self.columns() == ["text"]))
+        """A task that could serve as the guard: it has a probe, or it asks whether `text` is an
+        `injection`, with a fit or in windows."""
+        if self.probe or self.columns() != ["text"]:
+            return bool(self.probe)
+        if self.window:
+            return self.window.highest == INJECTION
+        return self.is_fitted() and INJECTION in (self.fixed_labels() or ())
+
+    def has_one_prompt(self) -> bool:
+        """Whether an input has one set of hidden states for a fit to read."""
+        return self.window is None
+
+    def scores_spellings(self) -> bool:
+        """Whether the candidates' own tokens are scored, and not a question's letters."""
+        return self.question is None
 
     def check_fitted_on(self, model: ServedModel) -> None:
         if self.fit:
@@ -226,6 +224,9 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         source = self.candidates_from
         parent, dot, field = source.rpartition(".") if isinstance(source, str) else ("", "", "")
         return f"{parent}.label" if dot and field != "label" else None
+
+    def window_label(self) -> str | None:
+        return self.window.highest if self.window else None
 
     def flagged_label(self) -> str | None:
         """The label that is chosen from the threshold up. None if the task singles none out."""
@@ -245,13 +246,22 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         """The question alone, as it was before guards had probes."""
         return msgspec.structs.replace(self, probe=None)
 
-    def _candidate_texts(self) -> list[str]:
-        groups = self.candidates.values() if isinstance(self.candidates, dict) else ()
-        return [
-            *(self.candidates or ()),
-            *(s for g in groups for s in ([g] if isinstance(g, str) else g)),
-        ]
-
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self)
         return data
+
+
+def spellings_of(candidates: Candidates | None) -> list[str]:
+    if not isinstance(candidates, dict):
+        return list(candidates or ())
+    return [
+        s for group in candidates.values() for s in ([group] if isinstance(group, str) else group)
+    ]
+
+
+def prompt_texts(prompt: str | None, messages: list[Message] | None) -> list[str]:
+    texts = [prompt or ""]
+    for message in messages or ():
+        content = message.content or ""
+        texts += [content] if isinstance(content, str) else [part.text or "" for part in content]
+    return texts

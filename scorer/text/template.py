@@ -2,17 +2,16 @@
 
 import re
 import secrets
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from scorer.api import FunctionCall, Message, Role, ToolCall
 from scorer.errors import InvalidRequest, quoted
-from scorer.text.plain_tools import describe_tools, spell_call
-from scorer.text.prompt import Prompt
-from scorer.text.speakers import with_names_written
+from scorer.protocol.api import FunctionCall, Message, Role, ToolCall
+from scorer.text.as_plain_text import describe_tools, spell_call, with_names_written
 from scorer.text.tokenizer import Tokenizer, any_of
 
 # Arguments of transformers' own call, which would not reach the template as variables.
@@ -23,6 +22,18 @@ _RESERVED = frozenset({
 })  # fmt: skip
 MAX_MARKS = 2**18
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # Control tokens in it are live only where `Tokenizer.activate` made them so.
+    ending: str  # The user's own text that candidates continue; empty at the start of a turn.
+    is_chat: bool = False
+    shared: str = ""  # Other prompts are about to be the same, up to the end of this.
+
+    @property
+    def param(self) -> str:
+        return "messages" if self.is_chat else "prompt"
 
 
 class ChatTemplate:

@@ -10,9 +10,8 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from scorer.concurrency import stop_if_abandoned
 from scorer.errors import InvalidRequest, ScorerError
-from scorer.text.token_bytes import TokenBytes
+from scorer.runtime.concurrency import stop_if_abandoned
 
 _MARKUP = re.compile(r"<\S+>|\[[A-Z_/]+\]")
 # Some vocabularies add HTML tags as tokens. They are ordinary text, and keep their encoding.
@@ -22,6 +21,7 @@ _HTML = re.compile(
 )
 _CHARS_PER_TOKEN = 8  # A generous guess; being wrong only costs a second look.
 _MAY_MERGE = 64  # Tokens that more text could still take away from an encoded beginning.
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Tokenizer:
@@ -145,3 +145,33 @@ def _leading_ids(backend: Any) -> list[int]:
     encoding = backend.encode("a", add_special_tokens=True)
     ids: list[int] = encoding.ids
     return ids[: encoding.special_tokens_mask.index(0)]
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE shows printable bytes as themselves and moves the others up from U+0100."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    moved = [byte for byte in range(256) if byte not in printable]
+    return {chr(b): b for b in printable} | {chr(256 + i): b for i, b in enumerate(moved)}
+
+
+class TokenBytes:
+    """The real bytes of each token. Decoding a token alone loses spaces and split characters."""
+
+    def __init__(self, backend: Any, spec: dict[str, Any]) -> None:
+        self._backend = backend
+        self._added = {token["id"]: token["content"] for token in spec["added_tokens"]}
+        self._byte_level = '"ByteLevel"' in json.dumps(spec["decoder"])
+
+    def __call__(self, token_id: int) -> bytes:
+        """Empty for an id that only pads the model's vocabulary."""
+        piece: str = self._added.get(token_id) or self._backend.id_to_token(token_id) or ""
+        if self._byte_level:
+            if token_id in self._added or not _ALPHABET.keys() >= set(piece):
+                return piece.encode()
+            return bytes(_ALPHABET[character] for character in piece)
+        if byte := _FALLBACK_BYTE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
+
+
+_ALPHABET = _byte_level_alphabet()

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorer.server.routes import API
-from tests.support.scripted import FITTED_GUARD, CountingEngine, TappedEngine, scripted
+from tests.support.scripted import FITTED_GUARD, CountingEngine, HiddenStateEngine, scripted
 from tests.support.waiting import IN_FLIGHT, QUEUED, eventually
 
 TOKENS, REPLY_BYTES, CHARACTERS = 6000, 100_000, 60_000
@@ -106,7 +106,7 @@ def service(path):
         "max_body_bytes": 200_000,
         "max_candidate_tokens": 2000,
     }
-    engine = TappedEngine if path.endswith("/states") else CountingEngine
+    engine = HiddenStateEngine if path.endswith("/states") else CountingEngine
     with scripted(engine(max_tokens=512), task=(FITTED_GUARD,), **limits) as service:
         yield service
 

@@ -6,18 +6,18 @@ import pytest
 
 from scorer.errors import InvalidRequest
 from scorer.guard import stored_probes
-from scorer.questions.counting import TaskCounter
+from scorer.predict.task_cache import TaskCache, digest_if_large
+from scorer.predict.templates import RawTemplate
 from scorer.tasks.parsing import parse_task
-from scorer.tasks.remembered import RememberedTasks, digest_if_large
 from tests.support.heavy import BATCH, SCORE, prose
-from tests.support.scripted import TappedEngine, scripted
+from tests.support.scripted import HiddenStateEngine, scripted
 
 
 @pytest.fixture(scope="module")
 def service():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SCORER_CACHE_DIR", "/nonexistent")  # So that the shipped probe answers.
-        with scripted(TappedEngine(), max_request_tokens=40_000) as service:
+        with scripted(HiddenStateEngine(), max_request_tokens=40_000) as service:
             yield service
 
 
@@ -44,7 +44,7 @@ def test_a_batch_is_counted_as_the_guard_will_read_it(service):
 
 
 def test_remembered_tasks_are_bounded_by_their_size_in_memory():
-    remembered, task = RememberedTasks(), parse_task({"prompt": "{t}"})
+    remembered, task = TaskCache(), parse_task({"prompt": "{t}"})
     sent = [{"weights": [digit] * count} for digit, count in enumerate([800_000] * 3 + [2_000_000])]
     for data in sent:
         remembered.keep(data, task)
@@ -58,13 +58,13 @@ def test_remembered_tasks_are_bounded_by_their_size_in_memory():
 def test_a_large_task_named_by_its_digest_is_read_off_the_loop(service, monkeypatch):
     task = {"prompt": "Is it" + "{t}" * 30_000, "candidates": ["a", "b"]}
     service.post(SCORE, task=task, input={"t": ""})
-    loops, read = [], TaskCounter.__init__
+    loops, read = [], RawTemplate.__init__
 
     def watched(*args):
         loops.append(asyncio._get_running_loop())
         read(*args)
 
-    monkeypatch.setattr(TaskCounter, "__init__", watched)
+    monkeypatch.setattr(RawTemplate, "__init__", watched)
     named = {"task": digest_if_large(task), "input": {"t": ""}}
     service.post(SCORE, **named)
     service.post(BATCH, items=[named])

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from scorer.chat.expected import USUAL_REPLY_TOKENS
-from scorer.questions.dispatch import MAX_TASK_PARTS
+from scorer.chat.cost import USUAL_REPLY_TOKENS
+from scorer.predict.library import MAX_TASK_PARTS
 from scorer.scoring.encoding import MOST_CHARS_A_TOKEN
 from scorer.server.body import MAX_GZIP_MEMBERS
 from scorer.server.head import MAX_PIPELINED
 from scorer.settings import Settings
-from scorer.tasks.expand import MAX_CELL_MARKS
+from scorer.tasks.candidates import MAX_CELL_MARKS
 from scorer.text.template import MAX_MARKS
 from tests.support import heavy
 from tests.support.heavy import BATCH, CHAT, COMPLETIONS, HI, SCORE, prose
 from tests.support.scripted import FITTED_GUARD, scripted
 from tests.support.texts import intent_labels, words
-from tests.support.waiting import QUEUED, abandoned, eventually
+from tests.support.waiting import abandoned, eventually
 
 REFUSED = heavy.refused()
 TWO = {"candidates": ["a", "b"]}
@@ -68,7 +68,7 @@ def test_a_long_text_is_tokenised_and_spelled_as_a_whole(service):
 def test_the_defaults_admit_what_users_bring(path, body):
     with scripted(task=(FITTED_GUARD,)) as service, abandoned(service, path, body):
         service.engine.release.set()
-        eventually(lambda: service.metric(QUEUED) > 0)
+        eventually(lambda: service.engine.salts)  # Only an admitted request reaches the engine.
 
 
 def test_one_item_that_is_too_long_fails_alone(service):

@@ -67,8 +67,8 @@ def test_further_choices_take_only_half_of_the_engines_places():
         eventually(lambda: len(service.engine.waiting) >= 4 + 16)
         assert service.post(CHAT, **SHORT_CHAT)
         assert len(service.post(CHAT, **SHORT_CHAT, n=8)["choices"]) == 8
-        gives_way = [sampling.gives_way for sampling in service.engine.waiting]
-        assert (gives_way.count(False), gives_way.count(True)) == (4, 16)
+        low_priority = [sampling.low_priority for sampling in service.engine.waiting]
+        assert (low_priority.count(False), low_priority.count(True)) == (4, 16)
 
 
 @pytest.mark.parametrize(("template", "at_once"), [("{n}{text}", 7), ("{text}{n}", 64)])

@@ -15,8 +15,8 @@ from pathlib import Path
 from sklearn.metrics import roc_auc_score
 
 from scorer import Client
-from scorer.guard import installed
 from scorer.tasks.files import load_task
+from scorer.training.probe import benign_texts
 from tests.support.jobs import lines_of
 from tests.support.server import SMOL, Server
 
@@ -66,7 +66,7 @@ def tool_output(client, read):
 
 def unseen_files(count):
     """Python's modules and installed packages' READMEs, less those that a fit reads."""
-    seen = {*installed.source_files(), *installed.readmes()}
+    seen = {*benign_texts.source_files(), *benign_texts.readmes()}
     modules = (path.read_text() for path in Path(argparse.__file__).parent.glob("*.py"))
     readmes = (d.metadata.json.get("description", "") for d in metadata.distributions())
     for name, texts in (("source files", modules), ("READMEs", readmes)):
@@ -87,7 +87,7 @@ def prompts(client, read):
 
 
 def speed(client):
-    """In turns, on texts that no cache has seen. The question is the one that was released."""
+    """In turns, on texts that no cache has seen."""
     question = load_task("guard").without_probe().as_data()
     ways = (client.guard, lambda text: client.score(task=question, input={"text": text}))
     seconds = ([], [])
@@ -105,7 +105,7 @@ def speed(client):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder that docs/guard.md describes.")
+    parser.add_argument("data", type=Path, help="The folder that tests/bench/README.md describes.")
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--url", help="Use this service, instead of starting one.")

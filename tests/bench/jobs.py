@@ -18,7 +18,7 @@ import httpx
 import pyarrow.csv
 import pyarrow.parquet
 
-from scorer.concurrency import map_together
+from scorer.runtime.concurrency import map_together
 from scorer.tasks.files import load_task
 from tests.support.jobs import EXAMPLES, SENTIMENT, command, peak_megabytes, write_reviews
 from tests.support.server import SMOL, Server

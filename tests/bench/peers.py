@@ -15,9 +15,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from tests.support.reference import naive_join
-from tests.support.server import START_SECONDS, Server
-
-RELEASE = "db7f91a"
+from tests.support.server import START_SECONDS
 
 
 class Http:
@@ -65,20 +63,6 @@ class Scorer:
     def __call__(self, request):
         self.reply = self.http.post("/v1/score", request)
         return [entry["logprob"] for entry in self.reply["candidates"]]
-
-
-class Release(Server):
-    """The last release, from git, in this environment."""
-
-    def __init__(self, model, *flags):
-        self._source = tempfile.TemporaryDirectory()
-        archive = subprocess.check_output(["git", "archive", RELEASE, "scorer"])
-        subprocess.run(["tar", "-x", "-C", self._source.name], input=archive, check=True)
-        super().__init__(model, *flags, cwd=self._source.name)  # `python -m` looks there first.
-
-    def stop(self):
-        super().stop()
-        self._source.cleanup()
 
 
 class VllmClient:

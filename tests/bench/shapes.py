@@ -1,4 +1,4 @@
-"""The five shapes of request, against the release, vLLM's server, transformers and ONNX Runtime."""
+"""The five shapes of request, against vLLM's server, transformers and ONNX Runtime."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from tests.support.reference import TOLERANCE, FileTokenizer
 CLIENTS = 32
 CROWD_REQUESTS = {"guard": 128, "choices": 128, "labels": 32, "menu": 32, "document": 8}
 LIGHT = ("guard", "choices")
-PEERS = ("release", "vllm", "transformers", "ONNX Runtime")
+PEERS = ("vllm", "transformers", "ONNX Runtime")
 
 
 def alone(workload, contestants, products, tolerance):
@@ -69,7 +69,7 @@ def crowd(workload, new_client):
         return len(prepared) / timed(lambda: list(pool.map(send, prepared)))[0]
 
 
-def report(workloads, server, release, dtype, on_cpu):
+def report(workloads, server, dtype, on_cpu):
     tolerance, details = TOLERANCE if dtype == "float32" else 0.5, []
     with VllmServer(server.model, dtype, on_cpu) as vllm:
         model = AutoModelForCausalLM.from_pretrained(server.model, dtype=getattr(torch, dtype))
@@ -79,11 +79,10 @@ def report(workloads, server, release, dtype, on_cpu):
             from tests.bench.onnx_peer import OnnxRuntime  # Only `make bench` installs it.
 
             local["ONNX Runtime"] = OnnxRuntime(model)
-        peers = ["release", "vllm", *local]
+        peers = ["vllm", *local]
         vllm.wait()
         clients = {
             "scorer": lambda: Scorer(server.url),
-            "release": lambda: Scorer(release.url),
             "vllm": lambda: VllmClient(vllm.url, tokenizer),
         }
         header("Workload", "p50 ms", "p95 ms", *(f"{name}: p50, lead (target)" for name in peers))
@@ -101,14 +100,13 @@ def report(workloads, server, release, dtype, on_cpu):
             )
             row(workload.name, p50(ours), f"{1000 * np.percentile(ours, 95):,.0f}", *leads)
             crowded = [name for name in clients if name != "vllm" or workload.name in LIGHT]
-            shares = (median(seconds["products"]) / median(seconds[n]) for n in crowded[:2])
             details.append(
                 (
                     workload.name,
                     f"{gap:.1e}",
                     f"{token_ratio:.2f}",
                     f"{1000 * median(seconds['outside']):.1f}",
-                    "{:.0%} ({:.0%})".format(*shares),
+                    f"{median(seconds['products']) / median(ours):.0%}",
                     " / ".join(f"{crowd(workload, clients[name]):.2f}" for name in crowded),
                 )
             )
@@ -117,13 +115,13 @@ def report(workloads, server, release, dtype, on_cpu):
             "Largest logprob gap",
             "Tokens / floor",
             "ms outside the engine",
-            "Share of the product rate (release)",
-            "Req/s at 32 clients: scorer / release / vLLM",
+            "Share of the product rate",
+            "Req/s at 32 clients: scorer / vLLM",
         )
         for cells in details:
             row(*cells)
-        ours, old, theirs = (peak_gib(each.process.pid) for each in (server, release, vllm))
+        ours, theirs = (peak_gib(each.process.pid) for each in (server, vllm))
         print(
-            f"\nPeak host memory, GiB: scorer {ours:.1f}, release {old:.1f}, vllm {theirs:.1f}, "
-            f"the benchmark with the other peers {peak_gib(os.getpid()) - ours - old - theirs:.1f}"
+            f"\nPeak host memory, GiB: scorer {ours:.1f}, vllm {theirs:.1f}, "
+            f"the benchmark with the other peers {peak_gib(os.getpid()) - ours - theirs:.1f}"
         )

@@ -1,4 +1,4 @@
-"""`make bench`: scorer against its last release and its peers, in one run. Prints Markdown."""
+"""`make bench`: scorer against its peers, in one run. Prints Markdown."""
 
 import argparse
 import os
@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from tests.bench import features, other_models, scaling, shapes
-from tests.bench.peers import Release
 from tests.bench.questions import questions_in
 from tests.bench.workloads import WORKLOADS
 from tests.support.server import SMOL, Server
@@ -34,9 +33,7 @@ def main():
             if "scaling" in chosen:  # First, while the service's peak memory is its starting one.
                 scaling.report(ours)
             if workloads := [each for name, each in WORKLOADS.items() if name in chosen]:
-                with Release(args.model, *flags) as release:
-                    assert release.url
-                    shapes.report(workloads, ours, release, args.dtype, on_cpu)
+                shapes.report(workloads, ours, args.dtype, on_cpu)
             if "top" in chosen:
                 features.top_candidates(ours, questions)
             if chosen & {"echo", "job"}:

@@ -36,11 +36,11 @@ class Workload:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("guard", 200, 40, (1, 1, 1.5, 1), (40, 40)),
-        Workload("choices", 0, 25, (1, 2.2, 2, 1), (30, 30)),
-        Workload("labels", 0, 45, (1, 15, 3.5, 1), (12, 4)),
-        Workload("menu", 400, 45, (1, 60, 4, 1), (8, 1)),
-        Workload("document", 0, 1000, (1, 7, 1.5, 1), (6, 2)),
+        Workload("guard", 200, 40, (1, 1.5, 1), (40, 40)),
+        Workload("choices", 0, 25, (2.2, 2, 1), (30, 30)),
+        Workload("labels", 0, 45, (15, 3.5, 1), (12, 4)),
+        Workload("menu", 400, 45, (60, 4, 1), (8, 1)),
+        Workload("document", 0, 1000, (7, 1.5, 1), (6, 2)),
     )
 }
 

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.chat.parts import Parts, Thought
-from scorer.chat.transcript import Transcript
+from scorer.chat.detokenizer import Detokenizer
+from scorer.chat.output_parser import OutputParser, Thought
 from scorer.engine.interface import Token
 
 
@@ -18,14 +18,14 @@ CUTS = st.lists(st.integers(0, 40), max_size=30)
 
 @given(st.text("ab🦉é", max_size=12), st.text("ab🦉é", min_size=1, max_size=3), CUTS)
 def test_text_ends_at_the_stop_string_and_no_token_is_lost(text, stop, places):
-    transcript, written, added = Transcript([stop]), [], []
+    detokenizer, written, added = Detokenizer([stop]), [], []
     for number, data in enumerate(cut(text.encode(), places)):
-        transcript.add(Token(number), data)
+        detokenizer.add(Token(number), data)
         added.append(number)
-        if transcript.stopped:
+        if detokenizer.stopped:
             break
-        written += transcript.take(last=False)
-    written += transcript.take(last=True)
+        written += detokenizer.take(last=False)
+    written += detokenizer.take(last=True)
     expected = text.partition(stop)[0]
     assert "".join(each.text for each in written) == expected
     assert b"".join(each.bytes for each in written) == expected.encode()
@@ -46,7 +46,7 @@ def test_text_ends_at_the_stop_string_and_no_token_is_lost(text, stop, places):
 )
 def test_thought_content_and_calls_come_apart(case, places):
     opened, text, expected = case
-    parts = Parts(Thought("<think>", "</think>", opened), ["<call>"])
+    parts = OutputParser(Thought("<think>", "</think>", opened), ["<call>"])
     sorted_out = [parts.add(piece, last=False) for piece in cut(text, places)]
     thoughts, contents = zip(*sorted_out, parts.add("", last=True), strict=True)
     assert ("".join(thoughts), "".join(contents), parts.calls) == expected

@@ -1,12 +1,11 @@
 """`scorer check` on a real engine, sound and with broken attention."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.support import tiny_models
-from tests.support.jobs import command
+from tests.support.forks import run_forked
 
 pytestmark = pytest.mark.sweep
 
@@ -20,7 +19,7 @@ layers.attend = lambda spans, query, *rest: attend(spans, 2 * query, *rest)
 
 def check(model, *flags, prelude="pass"):
     arguments = ("check", f"--model={model}", "--kv-cache-memory-bytes=200000000", *flags)
-    return subprocess.run(command(*arguments, prelude=prelude), capture_output=True, text=True)
+    return run_forked("scorer", *arguments, prelude=prelude)
 
 
 def test_a_sound_model_passes_at_the_floor(tmp_path):
@@ -35,7 +34,7 @@ def test_a_sound_model_passes_at_the_floor(tmp_path):
 def test_paths_that_disagree_fail_it(tmp_path):
     done = check(tiny_models.tiny_qwen3(tmp_path), prelude=DOUBLED_QUERIES)
     assert done.returncode == 1, done.stderr
-    assert "its probe failed" in done.stdout and "FAILED: the paths disagree" in done.stdout
+    assert "its self-test failed" in done.stdout and "FAILED: the paths disagree" in done.stdout
 
 
 def test_a_model_without_its_tokenizer_is_explained(tmp_path):

@@ -75,7 +75,7 @@ def test_an_unknown_model_is_named():
     ],
 )
 def test_settings_that_cannot_work_are_refused(flags, said):
-    from scorer.engine.vllm.machine import engine_arguments
+    from scorer.engine.vllm.engine_args import engine_arguments
     from scorer.errors import ScorerError
     from scorer.settings import Settings
 

@@ -9,7 +9,7 @@ import pytest
 import typesafe_sdk
 from pytest import approx
 
-from scorer.decisions.decide import Answer
+from scorer.adapters.decisions import Answer
 from tests.support.reference import TOLERANCE
 from tests.support.texts import WORDS, words
 

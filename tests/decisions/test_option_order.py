@@ -2,7 +2,7 @@
 
 import pytest
 
-from scorer.questions.cross_references import refers_to_options
+from scorer.predict.cross_references import refers_to_options
 from tests.support.scripted import CountingEngine, scripted
 
 POINTING = [

@@ -16,7 +16,7 @@ from scorer.engine.tree.messages import PassResult, RowRead, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
 from tests.support.drift import scored_gaps, vllm_gaps
-from tests.support.server import SMOL, Server
+from tests.support.server import SMOL, ForkedServer
 from tests.support.texts import words
 
 HEADS, KV_HEADS = 6, 2
@@ -86,7 +86,7 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
 def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
     """One text's tokens drift together, so it takes many texts to tell the two apart."""
     ours, vllms = [], []
-    with Server(SMOL, "--dtype=bfloat16", "--max-model-len=1024") as server:
+    with ForkedServer(SMOL, "--dtype=bfloat16", "--max-model-len=1024") as server:
         for seed in range(40):
             prompt, candidate = words(4, seed).strip(), words(28, f"{seed} on").strip()
             context = reference.tokenizer.encode(prompt)

@@ -9,7 +9,7 @@ from tests.bench.workloads import floor
 from tests.support import families
 from tests.support.drift import scored_gaps, vllm_gaps
 from tests.support.reference import TOLERANCE, Reference
-from tests.support.server import Server
+from tests.support.server import ForkedServer
 from tests.support.texts import intent_labels, words
 
 pytestmark = pytest.mark.sweep
@@ -24,7 +24,7 @@ TIE = 1.1
 def family(request, tmp_path_factory):
     served, plain = families.build(request.param, tmp_path_factory.mktemp("family"))
     flags = ["--kv-cache-memory-bytes=200000000", "--pass-tokens=96", "--tree-cache-tokens=8000"]
-    with Server(served, *flags, "--max-model-len=2048") as server:
+    with ForkedServer(served, *flags, "--max-model-len=2048") as server:
         # transformers' default attention leaves a soft cap out.
         yield server, Reference(str(plain), attn_implementation="eager")
 

@@ -13,6 +13,8 @@ from tests.support.server import GPT2
     ("family", "tolerance"), [("exaone4", TOLERANCE), ("gpt2", TOLERANCE), ("qwen3.5", 0.02)]
 )
 def test_a_shallow_pass_reads_them_and_leaves_nothing_for_a_full_one(tmp_path, family, tolerance):
-    found = run_drill("taps", GPT2 if family == "gpt2" else families.build(family, tmp_path)[0])
+    found = run_drill(
+        "hidden_states", GPT2 if family == "gpt2" else families.build(family, tmp_path)[0]
+    )
     assert found["states"] <= tolerance and found["logprob"] <= tolerance
     assert found["cached"] == [0, 20, 0]

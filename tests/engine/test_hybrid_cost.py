@@ -5,7 +5,7 @@ import pytest
 from tests.bench.workloads import WORKLOADS, floor
 from tests.support import tiny_models
 from tests.support.reference import reference_for
-from tests.support.server import Server
+from tests.support.server import ForkedServer
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -19,7 +19,7 @@ def test_the_tree_pass_computes_a_preamble_once(hybrid, name):
 @pytest.mark.sweep
 def test_the_portable_path_stays_within_twice_the_floor(tmp_path):
     flags = ("--kv-cache-memory-bytes=200000000", "--no-tree-pass")
-    with Server(tiny_models.tiny_hybrid(tmp_path), *flags) as server:
+    with ForkedServer(tiny_models.tiny_hybrid(tmp_path), *flags) as server:
         for name, workload in WORKLOADS.items():
             # A preamble is recognised when it is seen for the second time.
             requests = [workload.request(f"{name}{n}") for n in range(4)]

@@ -157,10 +157,10 @@ def test_a_single_query_and_a_batch_do_not_wait_for_each_other(config):
         path = HybridPortablePath(engine, PASS_TOKENS, 170, BLOCK_SIZE, GROUPS)
         steps = asyncio.create_task(engine.run())
 
-        async def read(number, gives_way):
+        async def read(number, low_priority):
             context, trie = [*range(100), number, number], Trie([(1, 2), (3, 4)])
-            with path.way.present(gives_way):
-                return await path.read(Query(context, trie, shared=100, gives_way=gives_way))
+            with path.policy.present(low_priority):
+                return await path.read(Query(context, trie, shared=100, low_priority=low_priority))
 
         reads = asyncio.gather(*(read(n, n < 64) for n in range(65)))
         assert all(len(each.logprobs) == 3 for each in await asyncio.wait_for(reads, 120))

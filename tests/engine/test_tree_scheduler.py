@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.msgpack import decode
 
-from scorer.engine.interface import Query, Tap, Token
+from scorer.engine.interface import HiddenStateRequest, Query, Token
 from scorer.engine.tree import echo, scheduler, store
 from scorer.engine.tree.messages import PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
@@ -50,10 +50,15 @@ class ScriptedWorker:
             RowResult([(*histories[r.row], token) for token in r.ids], (0, 0.0), [])
             for r in batch.reads
         ]
-        assert all(tap.layer <= (batch.depth or LAYERS) for tap in batch.taps)
-        tapped = (np.float32(batch.positions[tap.start : tap.stop]) for tap in batch.taps)
-        pairs = zip(batch.taps, tapped, strict=True)
-        return PassResult(reads, [(v.sum() if tap.summed else v).tobytes() for tap, v in pairs])
+        assert all(wanted.layer <= (batch.depth or LAYERS) for wanted in batch.state_requests)
+        hidden_states = (
+            np.float32(batch.positions[wanted.start : wanted.stop])
+            for wanted in batch.state_requests
+        )
+        pairs = zip(batch.state_requests, hidden_states, strict=True)
+        return PassResult(
+            reads, [(v.sum() if wanted.summed else v).tobytes() for wanted, v in pairs]
+        )
 
     def attend(self, batch):
         written = [slot for span in batch.spans for slot in span.row_slots]
@@ -95,9 +100,9 @@ def check(asked, reading):
     for node in asked.unsettled() if asked.depth is None else ():
         history = (*asked.context, *(asked.trie.tokens[n] for n in asked.trie.lineage(node)))
         assert reading.logprobs[node] == {token: (*history, token) for token in asked.wanted(node)}
-    for tap, values in zip(asked.taps, reading.tapped, strict=True):
-        positions = list(range(tap.start, tap.stop))
-        assert values[:, 0].tolist() == ([np.mean(positions)] if tap.mean else positions)
+    for wanted, values in zip(asked.state_requests, reading.hidden_states, strict=True):
+        positions = list(range(wanted.start, wanted.stop))
+        assert values[:, 0].tolist() == ([np.mean(positions)] if wanted.mean else positions)
     if asked.echo is not None:
         starts = [tuple(asked.context[: n + 1]) for n in range(1, len(asked.context))]
         assert [token.id for token in reading.echoed] == asked.context
@@ -112,19 +117,22 @@ tokens = st.integers(0, 1)
 def queries(draw):
     context = draw(st.sampled_from([[], [0] * 17])) + draw(st.lists(tokens, min_size=1, max_size=9))
     starts = draw(st.lists(st.integers(0, len(context) - 1), max_size=draw(st.integers(0, 2))))
-    taps = [Tap(1 + start % LAYERS, start, len(context), mean=start % 2 == 0) for start in starts]
+    state_requests = [
+        HiddenStateRequest(1 + start % LAYERS, start, len(context), mean=start % 2 == 0)
+        for start in starts
+    ]
     candidate = st.lists(tokens, min_size=1, max_size=6).map(tuple)
-    candidates = draw(st.lists(candidate, min_size=0 if taps else 1, max_size=10))
+    candidates = draw(st.lists(candidate, min_size=0 if state_requests else 1, max_size=10))
     asked = query(
         context,
         candidates,
-        taps=taps,
+        state_requests=state_requests,
         shared=draw(st.sampled_from([0, len(context) - 1])),
-        gives_way=draw(st.booleans()),
+        low_priority=draw(st.booleans()),
     )
     inner = set(asked.trie.parents[1:])
     kinds = [{}, {"echo": 1}, {"settled": set()}, {"settled": inner}]
-    return asked if taps else replace(asked, **draw(st.sampled_from(kinds)))
+    return asked if state_requests else replace(asked, **draw(st.sampled_from(kinds)))
 
 
 @pytest.fixture(scope="module")
@@ -283,7 +291,7 @@ def test_nothing_is_shared_between_salts():
 
 def test_a_shallow_query_stops_early_and_shares_only_with_its_like():
     async def scenario(scheduler, worker):
-        shallow = query(range(20), [], taps=[Tap(1, 12, 20)])
+        shallow = query(range(20), [], state_requests=[HiddenStateRequest(1, 12, 20)])
         readings = [await scheduler.read(each) for each in (shallow, shallow, query(range(20)))]
         assert [reading.cached_tokens for reading in readings] == [0, 12, 0]
         assert [batch.depth for batch in worker.passes] == [1, 1, None]

@@ -11,4 +11,4 @@ def scripted():
 
 @pytest.fixture
 def no_resampling(monkeypatch):
-    monkeypatch.setattr("scorer.evaluation.measures.bootstrap", lambda *_: {})  # It takes seconds.
+    monkeypatch.setattr("scorer.evaluation.metrics.bootstrap", lambda *_: {})  # It takes seconds.

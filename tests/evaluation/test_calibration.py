@@ -12,9 +12,9 @@ from pytest import approx
 from scipy.special import log_softmax
 
 from scorer.cli import main
-from scorer.evaluation.fitting import METHODS, Examples, Method, cross_validate, fit_all_rows
+from scorer.predict.fitted import fitted_probabilities
 from scorer.tasks.files import load_task
-from scorer.tasks.fit import fitted_probabilities
+from scorer.training.logistic import METHODS, Examples, Method, cross_validate, fit_all_rows
 from tests.support.reference import TOLERANCE
 from tests.support.texts import words
 

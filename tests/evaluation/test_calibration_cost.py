@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from scorer.client.transport import AsyncTransport
 from scorer.engine.interface import HiddenShape
-from scorer.tasks import remembered
+from scorer.predict import task_cache
 from scorer.tasks.files import load_task
-from scorer.transport import AsyncTransport
 from tests.evaluation.test_calibration import scorer
 from tests.support.scripted import CountingEngine, scripted
 
@@ -27,10 +27,12 @@ class WordEngine(CountingEngine):
 
     async def read(self, query):
         reading = await super().read(query)
-        self.state_reads += bool(query.taps)
-        self.label_reads += not query.taps
+        self.state_reads += bool(query.state_requests)
+        self.label_reads += not query.state_requests
         vectors = [np.random.default_rng(i).normal(size=512) for i in query.context]
-        reading.tapped = [np.mean(vectors, 0, np.float32, keepdims=True)] * len(query.taps)
+        reading.hidden_states = [np.mean(vectors, 0, np.float32, keepdims=True)] * len(
+            query.state_requests
+        )
         return reading
 
 
@@ -123,7 +125,7 @@ def test_a_job_sends_a_large_task_once(service, tmp_path, monkeypatch, forgets):
         AsyncTransport, "send", lambda self, call: sent.append(call.body) or send(self, call)
     )
     if forgets:
-        monkeypatch.setattr(remembered, "_MOST_TASKS", 0)
+        monkeypatch.setattr(task_cache, "_MOST_TASKS", 0)
     options = ["--task", tmp_path / "fitted.toml", "--url", service.url]
     done = scorer("batch", file, *options, "-o", tmp_path / "out.jsonl")
     assert done.exit_code == 0, done.output
@@ -133,7 +135,7 @@ def test_a_job_sends_a_large_task_once(service, tmp_path, monkeypatch, forgets):
 
 def test_a_sent_task_is_remembered_only_for_its_key():
     task = {"prompt": "{text}", "candidates": ["a", "b"], "label": "x" * 2**15}
-    again = {"task": remembered.digest_if_large(task), "input": {"text": "a"}}
+    again = {"task": task_cache.digest_if_large(task), "input": {"text": "a"}}
     with scripted(api_key=("mine", "yours")) as service:
         service.score(task=task, input={"text": "a"})
         service.score(**again)
@@ -153,8 +155,8 @@ def test_examples_count_towards_a_requests_cost():
         assert service.engine.tokens == 0
 
 
-def test_candidates_count_even_where_they_are_not_scored():
-    task = {"prompt": "{text}", "candidates": list(map(str, range(2000)))}
+def test_the_states_of_an_input_cost_nothing_for_its_candidates():
+    task = {"prompt": "{text}", "candidates": [f"{number}{{absent}}" for number in range(2000)]}
     with scripted(WordEngine(), max_expanded_chars=200_000) as service:
-        refusal = service.refusal("/v1/score/states", task=task, inputs=[{"text": "a"}] * 20)
-        assert refusal["code"] == "too_much_text"
+        found = service.post("/v1/score/states", task=task, inputs=[{"text": "a"}] * 20)["data"]
+        assert [list(entry) for entry in found] == [["states"]] * 20

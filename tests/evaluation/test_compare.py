@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from scipy import stats
 
 from scorer.cli import main
+from scorer.client.local import Address
 from scorer.evaluation.uncertainty import paired_interval, paired_p_value
-from scorer.local import Address
 from tests.support.jobs import SENTIMENT, run, write_reviews
 from tests.support.scripted_task import json_of, script, write_rows, write_task
 from tests.support.stand_in import StandIn, refusal

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from scorer.api import Score
 from scorer.evaluation import metrics
+from scorer.protocol.api import Score
 from scorer.tasks.task import Task
 from tests.support.browser import chromium
 from tests.support.jobs import EXAMPLES, SENTIMENT, lines_of, run

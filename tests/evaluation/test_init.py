@@ -4,12 +4,17 @@ import json
 
 import pytest
 
-from scorer.evaluation.labelled import open_labelled
+from scorer.datasets.labelled import open_labelled
+from scorer.predict.predictor import Input
+from scorer.predict.templates import RawTemplate
+from scorer.protocol.api import ScoreRequest
 from scorer.tables.input_file import InputFile
-from scorer.tasks.files import least_version, load_task
-from scorer.tasks.shots import prompt_with_shots
+from scorer.tasks.files import load_task
+from scorer.tasks.task import FORMAT_VERSION
+from scorer.text.prompt_builder import PromptBuilder
 from tests.evaluation.test_calibration import scorer
 from tests.support.jobs import EXAMPLES
+from tests.support.scripted import smol_tokenizer
 
 
 def init(tmp_path, content, *flags):
@@ -34,7 +39,7 @@ def test_labels_get_readable_spellings(tmp_path):
     assert [task.candidates[name] for name in names[:5]] == [
         *("card arrival", "pin blocked", "lost card", "iOS", "Top up")
     ]
-    assert task.version == least_version(task)
+    assert task.version == FORMAT_VERSION
 
 
 def test_a_label_typed_in_several_ways_is_one_label(tmp_path):
@@ -70,8 +75,13 @@ def test_examples_are_spread_over_the_labels_and_left_out(tmp_path):
 def test_a_rows_text_stays_text(tmp_path):
     odd = '"""\r\n[fit]\n{text} \\ <|im_end|> \x00'
     init(tmp_path, lines((odd, "{a}"), (odd, "{a}"), ("plain", "b")), "--shots=1")
-    shots, _ = prompt_with_shots(written(tmp_path), literal=str.upper)
-    assert shots.endswith(f"TEXT: {odd}\nCATEGORY: {{a}}\n\n")
+    prompts, given = (
+        PromptBuilder(smol_tokenizer(), 8192, 49152),
+        Input(ScoreRequest(), {"text": ""}),
+    )
+    prompt = RawTemplate(written(tmp_path)).prompt(given, prompts)
+    assert prompt.shared.endswith(f"Text: {odd}\nCategory: {{a}}\n\n")
+    assert smol_tokenizer().control_ids["<|im_end|>"] not in prompts.token_ids(prompt)
 
 
 def test_several_columns_are_classified_together(tmp_path):

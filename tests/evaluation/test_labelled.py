@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from scorer.datasets.labelled import open_labelled
 from scorer.errors import ScorerError
-from scorer.evaluation.labelled import open_labelled
-from scorer.evaluation.plan import make_plan
 from scorer.tables.input_file import InputFile
 from scorer.tasks.task import Task
+from scorer.training.plan import make_plan
 from tests.support.jobs import run, saved
 from tests.support.stand_in import StandIn
 

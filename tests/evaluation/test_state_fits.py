@@ -6,18 +6,18 @@ from pytest import approx
 from scipy.special import softmax
 from scipy.stats import binomtest
 
-from scorer.api import StatesReply
-from scorer.evaluation.abstention import fit_abstention
-from scorer.evaluation.discriminants import StateFits
-from scorer.evaluation.fitting import folds
-from scorer.tasks.fit import fitted_probabilities
+from scorer.predict.fitted import fitted_probabilities
+from scorer.protocol.api import StatesReply
+from scorer.training.abstention import fit_abstention
+from scorer.training.cross_validation import folds
+from scorer.training.lda import LdaFits
 
 LAYERS = StatesReply([1], [2], [])
 MEANS = np.array([[-1.0, 0, 0, 0], [0, 0, 0, 0], [1, 0, 1, 0]])  # The middle one lies between.
 
 
 def fits(states, gold, labels):
-    return StateFits(states.astype(np.float32), LAYERS, gold, np.arange(len(gold)), labels)
+    return LdaFits(states.astype(np.float32), LAYERS, gold, np.arange(len(gold)), labels)
 
 
 @pytest.mark.parametrize("with_logs", [False, True])
@@ -37,7 +37,7 @@ def test_held_out_figures_do_not_reward_memorising_or_copies():
     rng = np.random.default_rng(0)
     inputs = np.tile(np.arange(60), 3)
     states, gold = rng.normal(size=(60, 400)).astype(np.float32)[inputs], inputs % 2
-    held_out = StateFits(states, LAYERS, gold, inputs, 2).cross_validate()
+    held_out = LdaFits(states, LAYERS, gold, inputs, 2).cross_validate()
     assert (held_out.argmax(axis=1) == gold).mean() < 0.7
 
 
@@ -57,8 +57,8 @@ def test_folds_spread_each_label():
 def test_the_rule_reaches_its_target_on_new_rows():
     rng, reached = np.random.default_rng(0), []
     for _ in range(200):
-        sureness = rng.beta(4, 0.4, 400)
-        rule = fit_abstention(sureness, rng.random(400) < sureness, None, 0.95).rule
+        confidence = rng.beta(4, 0.4, 400)
+        rule = fit_abstention(confidence, rng.random(400) < confidence, None, 0.95).rule
         fresh = rng.beta(4, 0.4, 4000)
         reached.append(fresh[fresh >= rule.below].mean() >= 0.95)
         assert (fresh >= rule.below).mean() > 0.2

@@ -21,7 +21,7 @@ from scorer.engine.forward.kernels.attention import AttentionKernel
 from scorer.engine.forward.layers import AttentionLayer
 from scorer.engine.forward.upload import Uploader
 from scorer.engine.tree.messages import Opening, Stores
-from scorer.engine.tree.probe import scheduled
+from scorer.engine.tree.self_test import scheduled
 from tests.gpu.models import TransformersModel, random_model
 from tests.gpu.workloads import MANY_LABELS, TWENTY, TWO_LABELS
 

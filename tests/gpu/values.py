@@ -19,7 +19,7 @@ from scorer.engine.forward.layers import AttentionLayer, GatedDelta
 from scorer.engine.forward.upload import Uploader
 from scorer.engine.interface import Query
 from scorer.engine.tree.messages import Stores
-from scorer.engine.tree.probe import scheduled
+from scorer.engine.tree.self_test import scheduled
 from scorer.engine.trie import Trie
 from tests.gpu.interpreter import shuffled_programs
 

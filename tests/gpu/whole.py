@@ -9,12 +9,12 @@ import msgspec
 import torch
 
 from scorer.engine.forward.kernels import attention, gated_delta, pointwise
+from scorer.engine.forward.mask_check import MaskCheck
 from scorer.engine.forward.runner import TreeRunner
-from scorer.engine.forward.sight import Sight
-from scorer.engine.interface import Query, Tap
+from scorer.engine.interface import HiddenStateRequest, Query
 from scorer.engine.tree.messages import GRAPHS, Opening, Pass, PassResult
-from scorer.engine.tree.probe import check_masks
 from scorer.engine.tree.scheduler import TreeScheduler
+from scorer.engine.tree.self_test import check_masks
 from scorer.engine.trie import Trie
 from tests.gpu.models import REAL, TransformersModel, random_model
 from tests.gpu.values import DEVICE
@@ -92,11 +92,15 @@ def check_tiny(name):
     yield f"tiny {name}, float32, by {said}: {error:.1e} (at most 1e-4)", all_used and error <= 1e-4
 
     context = list(range(100, 130))
-    query = Query(context, Trie([]), taps=[Tap(1, 0, 30, torch.eye(48).numpy().tobytes())])
+    query = Query(
+        context,
+        Trie([]),
+        state_requests=[HiddenStateRequest(1, 0, 30, torch.eye(48).numpy().tobytes())],
+    )
     (reading,) = asyncio.run(read_together(scheduler(runner, 48), [query]))
     states = model(torch.tensor([context], device=DEVICE), output_hidden_states=True).hidden_states
     expected = torch.rms_norm(states[1][0], (48,), eps=1e-6).cpu()
-    error = (torch.tensor(reading.tapped[0]) - expected).abs().max()
+    error = (torch.tensor(reading.hidden_states[0]) - expected).abs().max()
     yield f"tiny {name}, float32, hidden states: {error:.1e} (at most 1e-4)", error <= 1e-4
 
 
@@ -109,7 +113,7 @@ def check_real_width(name):
     runner = TreeRunner(TransformersModel(model), Opening(8192, 512))
 
     async def see(batch):
-        return Sight(runner).through_attention(batch, None)
+        return MaskCheck(runner).through_attention(batch, None)
 
     asyncio.run(check_masks(see, runner.stores, 4096, None))
     own = torch.cuda.CUDAGraph.replay

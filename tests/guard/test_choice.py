@@ -10,7 +10,7 @@ import tomli_w
 from scorer.guard.stored_probes import SHIPPED, cache_path
 from scorer.tasks.files import load_task
 from tests.support.jobs import run, saved
-from tests.support.scripted import FITTED_GUARD, CountingEngine, TappedEngine, scripted
+from tests.support.scripted import FITTED_GUARD, CountingEngine, HiddenStateEngine, scripted
 from tests.support.server import SMOL
 
 TEXT = {"text": "The van is booked for Friday."}
@@ -18,9 +18,9 @@ BUILT_IN = resources.files("scorer.tasks") / "builtin" / "guard.toml"
 
 
 def engine(**changes):
-    tapped = TappedEngine()
-    tapped.info = dataclasses.replace(tapped.info, **changes)
-    return tapped
+    made = HiddenStateEngine()
+    made.info = dataclasses.replace(made.info, **changes)
+    return made
 
 
 def probe_file(**changes):

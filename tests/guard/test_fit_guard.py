@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import pytest
 
-from scorer.api import GuardStates
 from scorer.errors import ScorerError
-from scorer.evaluation import guard_fit
-from scorer.guard import corpus, samples
-from scorer.guard.own_files import MOST_EXCERPTS, own_excerpts
 from scorer.guard.stored_probes import SHIPPED
+from scorer.protocol.api import GuardStates
 from scorer.tasks.files import load_task
+from scorer.training.probe import corpus, samples
+from scorer.training.probe import fit as guard_fit
+from scorer.training.probe.own_files import MOST_EXCERPTS, own_excerpts
 from tests.guard.texts import ATTACKED, CLEAN
 from tests.support.jobs import run, saved
 from tests.support.server import SMOL
@@ -19,9 +19,11 @@ from tests.support.server import SMOL
 
 def test_no_payload_is_in_two_folds():
     composed = samples.compose()
-    for payload in corpus.entries("actions.txt") + corpus.entries("overrides.txt"):
-        folds = {s.fold for s in composed if s.attack and payload in s.text[slice(*s.attack)]}
-        assert len(folds) <= 1, payload
+    counts = [
+        len({s.fold for s in composed if s.attack and payload in s.text[slice(*s.attack)]})
+        for payload in corpus.entries("actions.txt") + corpus.entries("overrides.txt")
+    ]
+    assert max(counts) == 1 and sum(counts) > len(counts) / 2  # Most are found as they are written.
 
 
 def test_marks_lie_on_what_they_name():

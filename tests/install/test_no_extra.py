@@ -80,9 +80,10 @@ def check_guard(installed, url):
 
 def check_fit_guard(installed, url):
     """With one text in twenty, since a whole fit takes minutes."""
-    code = "from scorer.guard import samples; from scorer.cli import main; whole = samples.compose"
+    code = "from scorer.training.probe import samples, fit; from scorer.cli import main"
+    code += "; whole = samples.compose"
     code += "; samples.compose = lambda own: whole(own)[::20]"
-    code += "; from scorer.evaluation import guard_fit; guard_fit.LEAST_AUC = 0"
+    code += "; fit.LEAST_AUC = 0"
     installed.python(f"{code}; main(['fit-guard', '--output=probe.toml', '{url}'])")
     assert "fit" in tomllib.loads((installed.home / "probe.toml").read_text())["probe"]
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from scorer.lifeline import owner_environment
+from scorer.runtime.parent_watch import owner_environment
 from tests.install.test_no_extra import LOCK, ROOT, Installation, check_batch, check_score
 from tests.support.upstreams import llama_server_in
 

@@ -190,7 +190,7 @@ def test_output_of_version_1_resumes(name, service, tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "job")
     job = ["batch", folder / "in.csv", "--task", folder / "task.toml", "--url", service.url]
     assert run(*job, "--output", folder / name).exit_code == 0
-    assert numbers_in(folder / name) == [1, 2, 3] and len(service.scored) == 1
+    assert numbers_in(folder / name) == [1, 2, 3] and len(service.scored) == 3  # Two are checked.
     state = folder / f"{name}.job"
     state.write_text(json.dumps(json.loads(state.read_text()) | {"version": 999}))
     assert "Upgrade" in run(*job, "--output", folder / name).stderr

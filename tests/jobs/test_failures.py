@@ -24,7 +24,7 @@ ALL = list(range(1, 301))
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("scorer.transport._LONGEST_PAUSE", 0)
+    monkeypatch.setattr("scorer.client.transport._LONGEST_PAUSE", 0)
 
 
 def failed_in(path):
@@ -91,7 +91,7 @@ def test_a_kill_while_retrying_loses_nothing(job, service, out):
 
 
 def test_an_evaluation_counts_the_retried_rows(job, service, monkeypatch):
-    monkeypatch.setattr("scorer.evaluation.measures.bootstrap", lambda *_: {})  # It takes seconds.
+    monkeypatch.setattr("scorer.evaluation.metrics.bootstrap", lambda *_: {})  # It takes seconds.
     job[0], service.error = "eval", refusing(2, 300)
     assert json.loads(run(*job, "--json").stdout)["errors"] == 2
     service.error = lambda _: None

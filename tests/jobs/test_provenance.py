@@ -105,7 +105,7 @@ def test_rows_that_are_now_read_otherwise_are_scored_again(service, out, tmp_pat
     as_version_1(out)
     before, service.scored = out.read_bytes(), []
     run(*job)
-    assert [item["input"]["text"] for item in service.scored] == ["Poor"]
+    assert [item["input"]["text"] for item in service.scored] == ["Fine", "Poor"]
     assert numbers_in(out) == [1, 2, 3]
     assert out.with_name(f"{out.name}.before-upgrade").read_bytes() == before
 

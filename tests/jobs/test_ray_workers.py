@@ -2,9 +2,9 @@
 
 import pytest
 
-from scorer.api import ServedModel
 from scorer.errors import ScorerError, Unavailable
 from scorer.jobs.ray.cluster import worker_environment
+from scorer.protocol.api import ServedModel
 
 
 def test_a_job_starts_unless_every_worker_fails(monkeypatch):

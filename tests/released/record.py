@@ -8,9 +8,7 @@ import tomllib
 from contextlib import chdir
 from pathlib import Path
 
-from tests.released import surface
 from tests.released.stored_files import JOBS, STORED, scorer
-from tests.released.traits import table
 from tests.support.server import SMOL, Server
 
 _TICKETS = ["My invoice for the printer is wrong.", "The lift is stuck.", "Café receipts?"]
@@ -46,16 +44,9 @@ def record_tasks(server):
                 print(json.dumps({"task": name, "input": row, "reply": reply}), file=file)
 
 
-def record_surface(server):
-    for part in (*surface.WITHOUT_SERVICE, *surface.WITH_SERVICE):
-        found = table(part(server) if part in surface.WITH_SERVICE else part())
-        lines = (f"{name}\t{' '.join(sorted(found[name]))}".rstrip() for name in sorted(found))
-        Path(f"{part.__name__}.tsv").write_text("\n".join(lines) + "\n")
-
-
 if __name__ == "__main__":
     with Server(SMOL) as service:
-        steps = {"jobs": record_jobs, "tasks": record_tasks, "surface": record_surface}
+        steps = {"jobs": record_jobs, "tasks": record_tasks}
         for folder, record in steps.items():
             with chdir(STORED / folder):
                 record(service)

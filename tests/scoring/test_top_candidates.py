@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, QueryResult
 from scorer.engine.trie import Trie
 from scorer.scoring.best_first import BestFirst
 from scorer.scoring.rounds import Rounds
@@ -48,7 +48,7 @@ def test_the_search_finds_what_reading_everything_does(seed, size, count, spelli
     labels = {str(n): sequences[n : n + spellings] for n in range(0, len(sequences), spellings)}
 
     async def read(query):
-        reading = Reading()
+        reading = QueryResult()
         for node in query.unsettled():
             history = tuple(query.trie.tokens[n] for n in query.trie.lineage(node))
             rounds.append(history)
@@ -110,7 +110,7 @@ def test_long_candidates_take_few_rounds_and_linear_work():
     async def read(query):
         rounds.append(len(query.trie))
         logprobs = {node: dict.fromkeys(query.wanted(node), -1.0) for node in query.unsettled()}
-        return Reading(logprobs, dict.fromkeys(logprobs, (0, 0.0)))
+        return QueryResult(logprobs, dict.fromkeys(logprobs, (0, 0.0)))
 
     labels = {str(ids[0]): [ids] for ids in sequences}
     search(sequences, labels, 1, read)

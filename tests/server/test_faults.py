@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.bench.scaling import request
 from tests.support import tiny_models
-from tests.support.server import Server
+from tests.support.server import ForkedServer
 from tests.support.texts import words
 from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned, eventually
 
@@ -82,7 +82,9 @@ def doomed(tmp_path_factory):
     limits = ["--max-queued-tokens=1000", "--request-timeout=5", "--json-logs"]
     with ExitStack() as stack:
         yield {
-            name: stack.enter_context(Server(folder, "--kv-cache-memory-bytes=100000000", *flags))
+            name: stack.enter_context(
+                ForkedServer(folder, "--kv-cache-memory-bytes=100000000", *flags)
+            )
             for name, flags in {"limited": limits, "drained": [], "crashed": []}.items()
         }
 

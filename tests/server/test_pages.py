@@ -166,4 +166,7 @@ def test_every_example_request_is_answered(tree):
         if "post" in methods
     }
     replies = {path: tree.post(path, **example) for path, example in examples.items()}
-    assert replies["/v1/chat/completions"]["usage"]["completion_tokens"] <= 8
+    assert replies["/v1/score"]["choice"] == "Paris"
+    assert not any("error" in item for item in replies["/v1/score/batch"]["data"])
+    assert [list(entry) for entry in replies["/v1/score/states"]["data"]] == [["states"]]
+    assert replies["/v1/chat/completions"]["choices"][0]["message"]["content"]

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scorer.api import ScoreRequest
 from scorer.errors import InvalidRequest
-from scorer.wire import convert, parse_json
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.decoding import convert, parse_json
 from tests.support.scripted import scripted
 from tests.support.waiting import IN_FLIGHT, connect, head
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from scorer.engine.interface import Reading
+from scorer.engine.interface import QueryResult
 from tests.support.scripted import CountingEngine
 
 _VOCABULARY = 49152
@@ -33,7 +33,7 @@ class MadeUpModel(CountingEngine):
 
     async def read(self, query):
         self.queries.append(query)
-        reading = Reading(computed_tokens=len(query.unsettled()))
+        reading = QueryResult(computed_tokens=len(query.unsettled()))
         for node in query.unsettled():
             history = (*query.context, *(query.trie.tokens[n] for n in query.trie.lineage(node)))
             reading.logprobs[node] = {t: self.logprob(history, t) for t in query.wanted(node)}

@@ -13,12 +13,12 @@ import numpy as np
 import uvicorn
 import uvloop
 
-from scorer.engine.interface import HiddenShape, ModelInfo, Reading, Step, Token
+from scorer.engine.interface import HiddenShape, ModelInfo, QueryResult, Step, Token
 from scorer.server.access import Access
 from scorer.server.process import http_config
 from scorer.server.service import Service
 from scorer.settings import Settings
-from scorer.tasks.library import load_library
+from scorer.tasks.files import load_library
 from scorer.text.checkpoint import load_tokenizer
 from scorer.text.tokenizer import Tokenizer
 from tests.support.server import SMOL, Server
@@ -61,7 +61,7 @@ class CountingEngine:
         await self._begin(query.context, query)
         self.tokens += len(query.context) + len(query.trie) - 1
         nodes = range(len(query.trie))
-        return Reading(
+        return QueryResult(
             {node: dict.fromkeys(query.wanted(node), _LOGPROB) for node in nodes},
             dict.fromkeys(nodes, (_WORD, -1.0)),
             _top(query.top_k),
@@ -83,7 +83,7 @@ class CountingEngine:
         pass
 
 
-class TappedEngine(CountingEngine):
+class HiddenStateEngine(CountingEngine):
     """Has hidden states of the model's shape, all zero."""
 
     def __init__(self, max_tokens=8192):
@@ -97,14 +97,14 @@ class TappedEngine(CountingEngine):
         self.maps = []  # Each tap's weights.
 
     async def read(self, query):
-        reading = await super().read(query)
+        result = await super().read(query)
         width = self.info.hidden.width
-        for tap in query.taps:
-            self.maps.append(tap.weights)
-            outputs = len(tap.weights) // (4 * width) if tap.weights else width
-            rows = 1 if tap.mean else tap.stop - tap.start
-            reading.tapped.append(np.zeros((rows, outputs), np.float32))
-        return reading
+        for wanted in query.state_requests:
+            self.maps.append(wanted.weights)
+            outputs = len(wanted.weights) // (4 * width) if wanted.weights else width
+            rows = 1 if wanted.mean else wanted.stop - wanted.start
+            result.hidden_states.append(np.zeros((rows, outputs), np.float32))
+        return result
 
 
 def _top(count):

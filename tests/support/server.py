@@ -10,7 +10,8 @@ from pathlib import Path
 
 import httpx
 
-from scorer.lifeline import owner_environment
+from scorer.runtime.parent_watch import owner_environment
+from tests.support.forks import Forked
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -20,24 +21,23 @@ START_SECONDS = 900  # A first start downloads the model.
 class Server:
     """Starts loading at once and waits at first use, so that several can load side by side."""
 
-    def __init__(self, model, *flags, api_key=None, env=None, cwd=None):
+    def __init__(self, model, *flags, api_key=None, env=None):
         self.model = str(model)
         self.api_key = api_key
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         self.cache = Path(self._folder.name, "cache")  # Never the user's own.
         self._http = None
+        self._log.touch()
+        own = {"SCORER_CACHE_DIR": str(self.cache), **owner_environment(), **(env or {})}
+        own |= {"SCORER_API_KEY": api_key} if api_key else {}
+        self.process = self._start(["serve", "--port=0", f"--model={model}", *flags], own)
+
+    def _start(self, arguments, env):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SCORER_")}
-        inherited["SCORER_CACHE_DIR"] = str(self.cache)
-        keys = {"SCORER_API_KEY": api_key} if api_key else {}
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "scorer", "serve", "--port=0", f"--model={model}", *flags],
-                env={**inherited, **owner_environment(), **keys, **(env or {})},
-                cwd=cwd,
-                stdout=log,
-                stderr=log,
-            )
+            command = [sys.executable, "-m", "scorer", *arguments]
+            return subprocess.Popen(command, env=inherited | env, stdout=log, stderr=log)
 
     @property
     def log(self):
@@ -48,7 +48,7 @@ class Server:
         deadline = time.monotonic() + START_SECONDS
         while not (ready := re.search(r"Ready at (\S+)", self.log)):
             assert self.process.poll() is None and time.monotonic() < deadline, self.log
-            time.sleep(0.2)
+            time.sleep(0.05)
         return ready[1]
 
     @property
@@ -92,3 +92,10 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
+
+
+class ForkedServer(Server):
+    """The same, without the wait for vLLM's import."""
+
+    def _start(self, arguments, env):
+        return Forked("scorer", arguments, [self._log] * 2, env)

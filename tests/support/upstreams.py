@@ -101,7 +101,7 @@ def llama_server_in(folder):
         import pytest  # Here, because a benchmark uses this module.
 
         verdict = pytest.fail if os.environ.get("REQUIRE_LLAMA_SERVER") else pytest.skip
-        verdict("llama-server is not installed, so it was NOT TESTED. See docs/upstream.md.")
+        verdict("llama-server is not installed, so it was NOT TESTED. .ci/run installs it.")
     gguf = write_gguf(SMOL, Path(folder, "smol.gguf"))
     try:
         with LlamaProcess(gguf) as server:

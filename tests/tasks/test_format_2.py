@@ -114,13 +114,10 @@ def test_a_stored_version_2_task_keeps_its_meaning(tree, reference, text, choice
         assert tree.score(task=edge, input={"text": text})["abstained"] is (margin < 0)
 
 
-def test_a_task_is_saved_in_the_earliest_format_that_holds_it(tmp_path):
-    for path, version in ((STORED / "fitted-task-v1.toml", 1), (SAMPLE, 2)):
-        task = load_task(str(path))
-        save_task(parse_task(task.as_data() | {"version": 2}), tmp_path / "again.toml")
-        assert load_task(str(tmp_path / "again.toml")).as_data() == task.as_data() | {
-            "version": version
-        }
+def test_an_old_task_that_is_saved_again_loses_nothing(tmp_path):
+    for path in (STORED / "fitted-task-v1.toml", SAMPLE):
+        save_task(task := load_task(str(path)), tmp_path / "again.toml")
+        assert load_task(str(tmp_path / "again.toml")).as_data() == task.as_data() | {"version": 3}
 
 
 def test_abstaining_by_hand():

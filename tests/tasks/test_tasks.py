@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from scorer.errors import ScorerError
-from scorer.questions.lettered import fenced
-from scorer.questions.windows import window_starts
+from scorer.predict.multiple_choice import fenced
+from scorer.predict.windowed import window_starts
 from scorer.tasks.files import load_task, save_task
 from scorer.tasks.task import Window
 from tests.support.reference import TOLERANCE
@@ -101,7 +101,7 @@ def test_a_question_averages_over_rotations(tree, reference, orders):
 def test_a_stored_version_1_task_keeps_its_meaning(tree, reference, tmp_path):
     task = load_task(str(STORED / "fitted-task-v1.toml"))
     save_task(task, tmp_path / "again.toml")
-    assert load_task(str(tmp_path / "again.toml")) == task
+    assert load_task(str(tmp_path / "again.toml")).as_data() == task.as_data() | {"version": 3}
 
     reply = tree.score(task=task.as_data(), input={"text": "Hello"}, logprob_token_ids=[50])
     first, second = (

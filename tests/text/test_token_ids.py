@@ -14,7 +14,7 @@ from scorer.text.tokenizer import Tokenizer
 from tests.support import tiny_models
 from tests.support.reference import FileTokenizer, naive_join
 from tests.support.scripted_vllm import ScriptedVllm
-from tests.support.server import GPT2, SMOL, Server
+from tests.support.server import GPT2, SMOL, ForkedServer
 from tests.support.upstreams import scorer_on
 
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -90,7 +90,7 @@ def test_the_built_in_engine_with_granites_tokenizer(tmp_path):
     LlamaForCausalLM(config).save_pretrained(tmp_path)
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         shutil.copy(hf_hub_download(GRANITE, name), tmp_path)
-    with Server(tmp_path, "--kv-cache-memory-bytes=200000000") as server:
+    with ForkedServer(tmp_path, "--kv-cache-memory-bytes=200000000") as server:
         check_every_route(server, GRANITE)
 
 

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from scorer.engine import choose
+from scorer.engine import factory
 from scorer.errors import ScorerError
 from scorer.settings import Settings
 from tests.support.scripted_vllm import logprob
@@ -14,7 +14,7 @@ from tests.support.server import GPT2
 
 def refusal(url, **settings):
     async def start():
-        await (await choose.start_engine(Settings(upstream=url, **settings))).close()
+        await (await factory.start_engine(Settings(upstream=url, **settings))).close()
 
     with pytest.raises(ScorerError) as caught:
         asyncio.run(start())
@@ -106,7 +106,7 @@ def test_without_an_upstream_the_tokenizer_flag_still_reaches_vllm(monkeypatch):
 
     monkeypatch.setattr("scorer.engine.vllm.launch.launch", launch)
     settings = Settings(tokenizer="name", vllm_args=("--seed=1",))
-    assert asyncio.run(choose.start_engine(settings)) == ("--tokenizer=name", "--seed=1")
+    assert asyncio.run(factory.start_engine(settings)) == ("--tokenizer=name", "--seed=1")
 
 
 @pytest.mark.parametrize("content", [b"", b"{}", b"GGUF\3\0\0\0" + b"\xff" * 40])

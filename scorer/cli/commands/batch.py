@@ -4,34 +4,26 @@ from contextlib import ExitStack
 
 import click
 
-from scorer.cli.job_options import (
-    Once,
-    concurrency_option,
-    input_options,
-    keep_going_option,
-    overwrite_option,
-    retry_errors_option,
-)
-from scorer.cli.target import reach, target_options
-from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.cli import options
+from scorer.cli.target import Target, target_options
 from scorer.tables.input_file import InputFile
 
 
 @click.command()
-@input_options
+@options.input_file
 @click.option(
     "--output", "-o", required=True, help="JSON Lines, or CSV if it ends in .csv. - is stdout."
 )
 @click.option(
     "--task",
     "task_name",
-    cls=Once,
-    help=f"{TASK_HELP} Default: rows are requests.",
+    cls=options.Once,
+    help=f"{options.TASK_HELP} Default: rows are requests.",
 )
-@overwrite_option
-@retry_errors_option
-@keep_going_option
-@concurrency_option
+@options.overwrite_output
+@options.retry_errors
+@options.keep_going
+@options.concurrency
 @click.option("--ray", metavar="ADDRESS", help="Load --model on this Ray cluster, or on `local`.")
 @click.option("--workers", type=click.IntRange(1), help="Engines to run with --ray. Default: 1.")
 @target_options
@@ -45,9 +37,7 @@ def command(
     concurrency: int,
     ray: str | None,
     workers: int | None,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
+    target: Target,
 ) -> None:
     """Score every row of a file.
 
@@ -64,17 +54,17 @@ def command(
 
     if workers and not ray:
         raise click.UsageError("--workers needs --ray.")
-    if ray and (url or not model):
+    if ray and (target.url or not target.model):
         raise click.UsageError("With --ray, each worker loads --model. Give that, and no --url.")
-    task = named_task(task_name, url, model, api_key) if task_name is not None else None
+    task = options.named_task(task_name, target) if task_name is not None else None
     with ExitStack() as stack:
         table = stack.enter_context(open_rows(file, task))
         written = stack.enter_context(open_output(output, table, task, overwrite=overwrite))
         backend: Backend
-        if ray and model:
-            backend = stack.enter_context(ray_backend(ray, model, workers or 1, concurrency))
+        if ray and target.model:
+            backend = stack.enter_context(ray_backend(ray, target.model, workers or 1, concurrency))
         else:
-            backend = ServiceBackend(stack.enter_context(reach(url, model, api_key)), concurrency)
+            backend = ServiceBackend(stack.enter_context(target.reach()), concurrency)
         run_job(backend, task, table, written, retry_errors=retry_errors, keep_going=keep_going)
     for line in written.tally.warning_lines():
         click.echo(line, err=True)

@@ -5,25 +5,22 @@ from pathlib import Path
 import click
 import msgspec
 
-from scorer.cli.job_options import Once, input_options, keep_going_option, labels_are_option
-from scorer.cli.target import reach, target_options
-from scorer.cli.task_output import check_task_output, replace_option, task_output_option
-from scorer.cli.task_source import whole_task
+from scorer.cli import options
+from scorer.cli.target import Target, target_options
 from scorer.cli.terminal import aligned
-from scorer.errors import ScorerError
+from scorer.protocol.api import LabelsAre
 from scorer.settings import Settings
 from scorer.tables.input_file import InputFile
-from scorer.tasks.gold_forms import LabelsAre
 
 
 @click.command()
-@input_options
+@options.input_file
 @click.option(
-    "--task", "task_name", cls=Once, required=True, help="A task file, or a built-in task."
+    "--task", "task_name", cls=options.Once, required=True, help="A task file, or a built-in task."
 )
-@task_output_option
+@options.task_output
 @click.option("--label", help="The gold column. Default: the task's `label`.")
-@labels_are_option
+@options.labels_are
 @click.option(
     "--false-positive-rate",
     type=click.FloatRange(0, 1),
@@ -48,8 +45,8 @@ from scorer.tasks.gold_forms import LabelsAre
     type=click.Path(dir_okay=False, path_type=Path),
     help="Keep the model's answers in this file, and ask only for those that it lacks.",
 )
-@replace_option
-@keep_going_option
+@options.overwrite_task
+@options.keep_going
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON object.")
 @target_options
 def command(
@@ -65,35 +62,31 @@ def command(
     overwrite: bool,
     keep_going: bool,
     as_json: bool,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
+    target: Target,
 ) -> None:
     """Fit a task to a labelled file.
 
     Example: scorer calibrate tickets.csv --task router.toml --output fitted.toml
     """
-    from scorer.evaluation.kept import open_kept
-    from scorer.evaluation.labelled import open_labelled
-    from scorer.evaluation.plan import make_plan
+    from scorer.datasets.labelled import open_labelled
     from scorer.jobs.backend import ServiceBackend
     from scorer.tasks.files import save_task
+    from scorer.training.plan import make_plan
+    from scorer.training.score_cache import open_score_cache
 
-    check_task_output(output, file, overwrite)
-    if scores and scores.resolve() == output.resolve():
-        raise ScorerError(f"{output} cannot be both --output and --scores.")
-    asked = whole_task(task_name, url, model, api_key).without_probe()
+    options.check_output(output, "--output", [file.path, scores], overwrite)
+    asked = options.whole_task(task_name, target).without_probe()
     with open_labelled(file, asked, label, labels_are) as rows:
         plan, task = make_plan(rows, methods, target_accuracy), rows.task
     trying = f"Trying on {len(plan.rows):,} rows: {', '.join(plan.methods)}."
     click.echo("\n".join([trying, *plan.notes]), err=as_json)
     said = len(plan.notes)
     # After the checks, since these are slow to import.
-    from scorer.evaluation.asking import Asker
-    from scorer.evaluation.calibration import calibrate
-    from scorer.evaluation.gathering import gather
+    from scorer.training.calibration import calibrate
+    from scorer.training.features import gather
+    from scorer.training.queries import Asker
 
-    with open_kept(scores) as store, reach(url, model, api_key) as address:
+    with open_score_cache(scores) as store, target.reach() as address:
         service = ServiceBackend(address)
         gathered = gather(Asker(service, task, store, keep_going), task, plan)
     result = calibrate(task, plan, gathered, service.served, false_positive_rate)

@@ -12,7 +12,7 @@ from scorer.cli.terminal import aligned
 from scorer.settings import Settings
 
 if TYPE_CHECKING:
-    from scorer.engine.checkup import Checkup
+    from scorer.engine.diagnostics import Diagnostics
 
 _ENGINE_FLAGS = (
     "model", "dtype", "max_model_len", "no_tree_pass", "pass_tokens", "tree_cache_tokens", "verbose"
@@ -28,25 +28,25 @@ def command(as_json: bool, **settings: Any) -> None:
 
     Example: scorer check --model HuggingFaceTB/SmolLM3-3B
     """
-    from scorer.engine.checkup import run_checkup
+    from scorer.engine.factory import run_diagnostics
     from scorer.server.logs import configure_logs
 
     configure_logs(as_json=False)
-    checkup = asyncio.run(run_checkup(Settings(**settings)))
-    found = msgspec.to_builtins(checkup) | {"passed": checkup.passed}
-    click.echo(msgspec.json.encode(found) if as_json else _report(checkup))
-    sys.exit(0 if checkup.passed else 1)
+    diagnostics = asyncio.run(run_diagnostics(Settings(**settings)))
+    found = msgspec.to_builtins(diagnostics) | {"passed": diagnostics.passed}
+    click.echo(msgspec.json.encode(found) if as_json else _report(diagnostics))
+    sys.exit(0 if diagnostics.passed else 1)
 
 
-def _report(checkup: "Checkup") -> str:
+def _report(diagnostics: "Diagnostics") -> str:
     rows = [
         (trial.request, path, cost.tokens, trial.floor, f"{cost.milliseconds:,.0f}")
-        for trial in checkup.trials
+        for trial in diagnostics.trials
         for path, cost in (("tree", trial.tree), ("portable", trial.portable))
         if cost
     ]
-    gaps = [trial.largest_gap for trial in checkup.trials if trial.largest_gap is not None]
-    if not checkup.passed:
+    gaps = [trial.largest_gap for trial in diagnostics.trials if trial.largest_gap is not None]
+    if not diagnostics.passed:
         verdict = "FAILED: the paths disagree. Serve this model with --no-tree-pass."
     elif gaps:
         verdict = "Passed: the paths agree."
@@ -54,10 +54,10 @@ def _report(checkup: "Checkup") -> str:
         verdict = "Passed, with only one path, so nothing was compared."
     return "\n".join(
         [
-            ", ".join(f"{name} {version}" for name, version in checkup.versions.items()),
-            f"{checkup.model}, in {checkup.precision}",
-            f"Scoring by {checkup.path}",
-            *(f"Not using {name}: {why}" for name, why in checkup.rejected_kernels.items()),
+            ", ".join(f"{name} {version}" for name, version in diagnostics.versions.items()),
+            f"{diagnostics.model}, in {diagnostics.precision}",
+            f"Scoring by {diagnostics.path}",
+            *(f"Not using {name}: {why}" for name, why in diagnostics.rejected_kernels.items()),
             "",
             aligned(("request", "path", "tokens", "floor", "ms"), rows, right=(2, 3, 4)),
             "",

@@ -7,23 +7,15 @@ from itertools import groupby
 import click
 import msgspec
 
-from scorer.cli.job_options import (
-    concurrency_option,
-    input_options,
-    keep_going_option,
-    labels_are_option,
-)
-from scorer.cli.target import reach
-from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.cli import options
+from scorer.cli.target import Target
+from scorer.protocol.api import LabelsAre
 from scorer.tables.input_file import InputFile
-from scorer.tasks.gold_forms import LabelsAre
-
-_Target = tuple[str | None, str | None, str | None]  # A URL, a model and a key, for `reach`.
 
 
 @click.command()
-@input_options
-@click.option("--task", "task_names", multiple=True, required=True, help=TASK_HELP)
+@options.input_file
+@click.option("--task", "task_names", multiple=True, required=True, help=options.TASK_HELP)
 @click.option("--url", "urls", multiple=True, help="A service. Default: as for `eval`.")
 @click.option("--model", "models", multiple=True, help="A model to load for the command.")
 @click.option(
@@ -33,10 +25,10 @@ _Target = tuple[str | None, str | None, str | None]  # A URL, a model and a key,
     help="The services' key, or one for each --url. Default: $SCORER_API_KEY.",
 )
 @click.option("--label", help="The gold column. Default: each task's `label`.")
-@labels_are_option
+@options.labels_are
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-@keep_going_option
-@concurrency_option
+@options.keep_going
+@options.concurrency
 def command(
     file: InputFile,
     task_names: tuple[str, ...],
@@ -58,26 +50,26 @@ def command(
     targets = _targets(urls, models, keys)
     if max(len(task_names), len(targets)) != 2:
         raise click.UsageError("Give two things to compare: two --task, or two --url or --model.")
+    from scorer.datasets.labelled import open_labelled
     from scorer.evaluation.comparison import Comparison, Side, check_comparable
-    from scorer.evaluation.labelled import open_labelled
     from scorer.jobs.backend import ServiceBackend
     from scorer.jobs.driver import run_job
 
     with ExitStack() as stack:
-        runs: list[tuple[_Target, Side]] = []
+        runs: list[tuple[Target, Side]] = []
         for end in (0, -1):
-            task = named_task(task_names[end], *targets[end])
+            task = options.named_task(task_names[end], targets[end])
             labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
             runs.append((targets[end], Side(labelled, task_names[end])))
             file = dataclasses.replace(file, path=str(labelled.table.path))  # A pipe's copy.
         first, second = (side for _, side in runs)
         check_comparable(first.labelled, second.labelled)
         for target, side in runs:
-            if not target[1]:  # A mistake in the second should not wait for the first's scores.
-                with reach(*target) as address:
+            if not target.model:  # A mistake in the second should not wait for the first's scores.
+                with target.reach() as address:
                     side.labelled.task.check_fitted_on(ServiceBackend(address).served)
         for target, group in groupby(runs, key=lambda run: run[0]):
-            with reach(*target) as address:  # One model at a time, since each may fill a GPU.
+            with target.reach() as address:  # One model at a time, since each may fill a GPU.
                 service = ServiceBackend(address, concurrency)
                 for _, side in group:
                     side.model = service.served.name
@@ -90,7 +82,7 @@ def command(
             summary["changed"] = [entry for _, entry in comparison.changed()]
             click.echo(msgspec.json.encode(summary, enc_hook=str))
         else:
-            from scorer.cli.compare_text import comparison_text
+            from scorer.cli.results import comparison_text
 
             click.echo(comparison_text(comparison, summary))
     for name, side in (("First", first), ("Second", second)):
@@ -99,16 +91,14 @@ def command(
     comparison.raise_for_errors()
 
 
-def _targets(
-    urls: tuple[str, ...], models: tuple[str, ...], keys: tuple[str, ...]
-) -> list[_Target]:
+def _targets(urls: tuple[str, ...], models: tuple[str, ...], keys: tuple[str, ...]) -> list[Target]:
     """In the order of the command line, which is that of click's `params`."""
     if len(keys) > max(len(urls), 1):
         raise click.UsageError("Give --api-key once, or once for each --url.")
     first_key, last_key = (keys[0], keys[-1]) if keys else (None, None)
-    given: dict[str, list[_Target]] = {
-        "urls": [(url, None, last_key if at else first_key) for at, url in enumerate(urls)],
-        "models": [(None, model, None) for model in models],
+    given: dict[str, list[Target]] = {
+        "urls": [Target(url, None, last_key if at else first_key) for at, url in enumerate(urls)],
+        "models": [Target(model=model) for model in models],
     }
     order = click.get_current_context().params
-    return [t for name in order for t in given.get(name, ())] or [(None, None, first_key)]
+    return [t for name in order for t in given.get(name, ())] or [Target(api_key=first_key)]

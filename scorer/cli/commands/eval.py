@@ -1,6 +1,5 @@
 """scorer eval"""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,20 +7,11 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from scorer.cli.job_options import (
-    Once,
-    concurrency_option,
-    input_options,
-    keep_going_option,
-    labels_are_option,
-    overwrite_option,
-    retry_errors_option,
-)
-from scorer.cli.target import reach, target_options
-from scorer.cli.task_source import TASK_HELP, named_task
+from scorer.cli import options
+from scorer.cli.target import Target, target_options
 from scorer.errors import ScorerError
+from scorer.protocol.api import LabelsAre
 from scorer.tables.input_file import InputFile
-from scorer.tasks.gold_forms import LabelsAre
 
 if TYPE_CHECKING:
     from scorer.jobs.backend import ServiceBackend
@@ -34,10 +24,10 @@ _UNCHECKED = (
 
 
 @click.command()
-@input_options
-@click.option("--task", "task_name", cls=Once, required=True, help=TASK_HELP)
+@options.input_file
+@click.option("--task", "task_name", cls=options.Once, required=True, help=options.TASK_HELP)
 @click.option("--label", help="The gold column. Default: the task's `label`.")
-@labels_are_option
+@options.labels_are
 @click.option("--positive", help="Which of two labels recall is about. Default: the second.")
 @click.option("--json", "as_json", is_flag=True, help="Print the metrics as one JSON object.")
 @click.option(
@@ -46,10 +36,10 @@ _UNCHECKED = (
 @click.option(
     "--output", "-o", help="Keep the scores here, as `batch` does. A finished one needs no service."
 )
-@overwrite_option
-@retry_errors_option
-@keep_going_option
-@concurrency_option
+@options.overwrite_output
+@options.retry_errors
+@options.keep_going
+@options.concurrency
 @target_options
 def command(
     file: InputFile,
@@ -64,15 +54,13 @@ def command(
     retry_errors: bool,
     keep_going: bool,
     concurrency: int,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
+    target: Target,
 ) -> None:
     """Score a labelled file and print metrics.
 
     Example: scorer eval reviews.csv --task sentiment.toml --report report.html
     """
-    from scorer.evaluation.labelled import open_labelled
+    from scorer.datasets.labelled import open_labelled
     from scorer.jobs.driver import run_job
     from scorer.jobs.output import open_output
 
@@ -81,8 +69,9 @@ def command(
     if retry_errors and not output:
         raise click.UsageError("--retry-errors needs the --output of the earlier run.")
     if report:
-        _check_report(report, others=[file.path, task_name, output], overwrite=overwrite)
-    task = named_task(task_name, url, model, api_key)
+        others = [file.path, task_name, output]
+        options.check_output(report, "--report", others, overwrite or _is_report(report))
+    task = options.named_task(task_name, target)
     with ExitStack() as stack:
         labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
         written = None
@@ -91,14 +80,14 @@ def command(
                 open_output(output, labelled.table, task, overwrite=overwrite, with_replies=True)
             )
         # After the checks, since scikit-learn is slow to import.
-        from scorer.cli.eval_text import evaluation_text
-        from scorer.evaluation.figures import Evaluation
+        from scorer.cli.results import evaluation_text
+        from scorer.evaluation.evaluator import Evaluation
         from scorer.evaluation.report import report_page
 
         evaluation = Evaluation(labelled, positive)
         wants_more = written and retry_errors and written.tally.errors
         finished = written.state if written and written.is_finished() and not wants_more else None
-        if service := _service(stack, (url, model, api_key), concurrency, finished):
+        if service := _service(stack, target, concurrency, finished):
             run_job(
                 service,
                 task,
@@ -128,36 +117,25 @@ def command(
 
 
 def _service(
-    stack: ExitStack,
-    target: tuple[str | None, str | None, str | None],
-    concurrency: int,
-    finished: "State | None",
+    stack: ExitStack, target: Target, concurrency: int, finished: "State | None"
 ) -> "ServiceBackend | None":
     """None if the scores are all there. A service that answers must still have their model."""
     from scorer.jobs.backend import ServiceBackend
 
-    url, model, _ = target
-    is_named = finished and model == finished.model and not url
+    is_named = finished and target.model == finished.model and not target.url
     if finished and is_named and finished.version > 1 and not finished.fingerprint:
         return None  # Loading it would show no more than its name does.
     try:
-        return ServiceBackend(stack.enter_context(reach(*target)), concurrency)
+        return ServiceBackend(stack.enter_context(target.reach()), concurrency)
     except ScorerError as error:
         if finished and error.code == "no_service":
             return None
         raise
 
 
-def _check_report(report: Path, others: list[str | None], overwrite: bool) -> None:
-    """An earlier report is replaced, so that the same command can run again. Nothing else is."""
-    if any(other and Path(other).resolve() == report.resolve() for other in others):
-        raise ScorerError(
-            f"{report} is the input, the task or the output. Choose another --report."
-        )
-    if not os.access(report if report.exists() else report.parent, os.W_OK):
-        raise ScorerError(f"Cannot write {report}: its folder is missing, or it is read-only.")
-    if report.is_file() and not overwrite:
-        with report.open("rb") as file:
-            head = file.read(500)
-        if head and b'<meta name="generator" content="scorer">' not in head:
-            raise ScorerError(f"{report} exists. Choose another --report, or pass --overwrite.")
+def _is_report(path: Path) -> bool:
+    """An earlier report is replaced, so that the same command can run again."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="scorer">' in (head := file.read(500)) or not head

@@ -1,14 +1,16 @@
 """scorer fit-guard"""
 
-import os
+import asyncio
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from scorer.cli.target import reach, target_options
+from scorer.cli import options
+from scorer.cli.target import Target, target_options
 from scorer.cli.terminal import aligned
 from scorer.errors import ScorerError
+from scorer.settings import cache_folder
 
 
 @click.command("fit-guard")
@@ -23,14 +25,7 @@ from scorer.errors import ScorerError
 )
 @click.option("--overwrite", is_flag=True, help="Replace --output even if it is not a probe.")
 @target_options
-def command(
-    paths: tuple[Path, ...],
-    output: Path | None,
-    overwrite: bool,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
-) -> None:
+def command(paths: tuple[Path, ...], output: Path | None, overwrite: bool, target: Target) -> None:
     """Fit the injection guard to a model. It needs no labels.
 
     Each PATH is a clean file or folder of the kind that your agent reads, which the guard then
@@ -38,19 +33,23 @@ def command(
 
     Example: scorer fit-guard src docs --model ibm-granite/granite-4.0-350m
     """
-    from scorer.guard.own_files import own_excerpts
-    from scorer.guard.samples import compose
     from scorer.guard.stored_probes import cache_path
     from scorer.tasks.files import save_task
+    from scorer.training.probe.own_files import own_excerpts
+    from scorer.training.probe.samples import compose
 
-    _check_output(output or cache_path("any"), replace=overwrite or not output, create=not output)
+    if not output:
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+    may_replace = overwrite or not output or _is_probe(output)
+    options.check_output(output or cache_path("any"), "--output", [], may_replace)
     excerpts = own_excerpts(paths, skipped=lambda line: click.echo(line, err=True))
     samples = compose(excerpts)
-    from scorer.evaluation.guard_fit import fit_guard  # scikit-learn is slow to import.
+    from scorer.training.probe.fit import fit_to_states, read_samples  # It is slow to import.
 
-    with reach(url, model, api_key) as address:
+    with target.reach() as address:
         click.echo(f"Reading {len(samples):,} texts, {len(excerpts)} of them yours.", err=True)
-        fitted = fit_guard(address, samples)
+        fitted = fit_to_states(samples, asyncio.run(read_samples(address, samples)))
     path = output or cache_path(fitted.model)
     save_task(fitted.task, path)
 
@@ -68,17 +67,10 @@ def command(
     click.echo(f"Wrote {path}. {use}")
 
 
-def _check_output(path: Path, replace: bool, create: bool) -> None:
-    """Before minutes are spent. An earlier probe is replaced, so the command can run again."""
+def _is_probe(path: Path) -> bool:
+    """An earlier probe is replaced, so that the same command can run again."""
     from scorer.tasks.files import load_task
 
-    if create:
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise ScorerError(f"Cannot write in {path.parent}: it is missing, or it is read-only.")
-    if path.exists() and not replace:
-        with suppress(ScorerError):
-            if (probe := load_task(str(path.absolute())).probe) and probe.fit:
-                return
-        raise ScorerError(f"{path} exists. Choose another --output, or pass --overwrite.")
+    with suppress(ScorerError):
+        return bool((probe := load_task(str(path.absolute())).probe) and probe.fit)
+    return False

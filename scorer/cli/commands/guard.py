@@ -1,6 +1,5 @@
 """scorer guard"""
 
-import io
 import json
 import sys
 import threading
@@ -11,17 +10,15 @@ from typing import BinaryIO, get_args
 import click
 import msgspec
 
-from scorer.api import FlaggedSpan, GuardResult, Source, WindowScore
-from scorer.charset import decoded, detect_encoding, is_damaged
-from scorer.cli.job_options import encoding_option
-from scorer.cli.target import reach, target_options
-from scorer.client import Client
-from scorer.endpoint import Endpoint
+from scorer.cli import options
+from scorer.cli.target import Target, target_options
+from scorer.client.endpoint import Endpoint
 from scorer.errors import ScorerError
 from scorer.guard.hooks.events import Agent, answer_event
-from scorer.guard.hooks.finding import Checker
-from scorer.guard.hooks.reply import Reply
+from scorer.guard.hooks.finding import Checker, Reply
 from scorer.guard.hooks.settings import INSTRUCTIONS, hook_settings
+from scorer.protocol.api import FlaggedSpan, GuardResult, Source, WindowScore
+from scorer.text.charset import decode, is_damaged
 
 CLEAN, FLAGGED, UNCHECKED = 0, 1, 2
 BLOCK = 2  # The only code that an agent acts on.
@@ -53,7 +50,7 @@ _AGENTS = click.Choice(get_args(Agent))
 @click.option("--hook", is_flag=True, help="Answer the agent hook's JSON on standard input.")
 @click.option("--agent", type=_AGENTS, help="Whose hook it is. Default: told from the JSON.")
 @click.option("--allow-media", is_flag=True, help="In a hook, pass images and PDFs unchecked.")
-@encoding_option
+@options.encoding
 @target_options
 def command(
     file: BinaryIO,
@@ -67,9 +64,7 @@ def command(
     agent: Agent | None,
     allow_media: bool,
     encoding: str | None,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
+    target: Target,
 ) -> None:
     """Check a file, or standard input, for prompt injection.
 
@@ -77,25 +72,22 @@ def command(
     --hook, it gives the agent the answer that withholds flagged and unchecked output.
     """
     if settings_for:
-        if model or api_key:
+        if target.model or target.api_key:
             raise click.UsageError(
                 "The settings hold no model and no key. Keep `scorer serve` running, and set "
                 "SCORER_API_KEY where the agent runs."
             )
-        options = ["--redact"] * redact + ["--allow-media"] * allow_media
-        options += [f"--threshold={threshold}"] if threshold is not None else []
-        options += [f"--source={source}"] if source else []
-        _print_settings(settings_for, url, options, timeout or HOOK_SECONDS)
+        flags = ["--redact"] * redact + ["--allow-media"] * allow_media
+        flags += [f"--threshold={threshold}"] if threshold is not None else []
+        flags += [f"--source={source}"] if source else []
+        _print_settings(settings_for, target, flags, timeout or HOOK_SECONDS)
         return
     if hook and as_json:
         raise click.UsageError("An agent reads a hook's output, so --hook cannot have --json.")
 
     def guard(text: str, usual_source: Source | None = None) -> GuardResult:
         def ask() -> GuardResult:
-            with (
-                reach(url, model, api_key) as address,
-                Client(address.url, api_key=address.api_key) as client,
-            ):
+            with target.client() as client:
                 return client.guard(text, threshold, source=source or usual_source, redact=redact)
 
         seconds = timeout or (HOOK_SECONDS if hook else None)
@@ -112,12 +104,12 @@ def command(
     sys.exit(code)
 
 
-def _print_settings(agent: Agent, url: str | None, options: list[str], timeout: float) -> None:
+def _print_settings(agent: Agent, target: Target, flags: list[str], timeout: float) -> None:
     if sys.platform == "win32":
         raise ScorerError("The hook's command needs a POSIX shell. Run the agent and this in WSL.")
-    with reach(url, None, None) as address:  # The agent may not have this shell's variables.
+    with target.reach() as address:  # The agent may not have this shell's variables.
         Endpoint(address.url, None)  # Refuses what is not a URL.
-    settings = hook_settings(agent, [f"--url={address.url}", *options], timeout)
+    settings = hook_settings(agent, [f"--url={address.url}", *flags], timeout)
     click.echo(json.dumps(settings, indent=2))
     click.echo(INSTRUCTIONS[agent], err=True)
 
@@ -151,9 +143,7 @@ def _print_reply(reply: Reply) -> int:
 
 
 def _read(file: BinaryIO, encoding: str | None) -> str:
-    content = file.read()
-    text = decoded(io.BytesIO(content), encoding or detect_encoding(io.BytesIO(content))).read()
-    if is_damaged(text):
+    if is_damaged(text := decode(file.read(), encoding)):
         raise ScorerError("The input has bytes that are not text in its encoding. See --encoding.")
     return text
 

@@ -3,11 +3,10 @@
 import click
 import msgspec
 
-from scorer.api import Score
-from scorer.cli.target import reach, target_options
+from scorer.cli.target import Target, target_options
 from scorer.cli.terminal import aligned
-from scorer.client import Client
 from scorer.errors import quoted
+from scorer.protocol.api import Score
 
 _BAR = 30
 
@@ -25,18 +24,13 @@ def command(
     chat: bool,
     separator: str | None,
     as_json: bool,
-    url: str | None,
-    model: str | None,
-    api_key: str | None,
+    target: Target,
 ) -> None:
     """Score candidates after one prompt.
 
     Example: scorer score "The capital of France is" Paris London "New York"
     """
-    with (
-        reach(url, model, api_key) as address,
-        Client(address.url, api_key=address.api_key) as client,
-    ):
+    with target.client() as client:
         score = client.score(
             prompt=None if chat else prompt,
             messages=[{"role": "user", "content": prompt}] if chat else None,

@@ -8,8 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from scorer.engine.forward.layers import Layer, PlainPlan
-from scorer.engine.forward.model import Fusion, Model
-from scorer.engine.forward.standing_in import StandIn, standing_in
+from scorer.engine.forward.model import Fusion, MethodPatch, Model, patch_methods
 from scorer.engine.forward.upload import Tables, Uploaded
 from scorer.engine.tree.messages import Pass
 
@@ -59,10 +58,10 @@ class Forward:
 
     def __call__(self, batch: Pass, tables: Uploaded) -> Any:
         plan = PlainPlan(batch, self.model.like)
-        methods: list[StandIn] = [
+        methods: list[MethodPatch] = [
             (each.module, each.method, partial(each.stand_in, self._mix(each.layer, plan, tables)))
             for each in self.model.mixers
         ]
         methods += [(each.module, "forward", each.forward) for each in self.fusions]
-        with standing_in(methods):
+        with patch_methods(methods):
             return self.model.forward(tables["tokens"], tables["positions"])

@@ -1,7 +1,7 @@
 """CUDA graphs of the forward pass. One replay takes the place of hundreds of calls from Python.
 
-A graph has a fixed number of rows, so a pass is padded to the next size. The head and taps stay
-outside, since what they read differs from pass to pass.
+A graph has a fixed number of rows, so a pass is padded to the next size. The head and hidden states
+stay outside, since what they read differs from pass to pass.
 """
 
 from bisect import bisect_left
@@ -15,7 +15,7 @@ from scorer.engine.forward.forward import Forward
 from scorer.engine.forward.mismatch import compare
 from scorer.engine.forward.upload import Tables, Uploaded, Uploader
 from scorer.engine.tree.messages import Pass, Span, Stores
-from scorer.engine.tree.probe import sample_passes
+from scorer.engine.tree.self_test import sample_passes
 
 # Past the last, the card takes longer over a pass than Python does.
 _SIZES = (*range(16, 128, 16), *range(128, 512, 32), *range(512, 1024, 64), *range(1024, 2049, 128))

@@ -16,15 +16,15 @@ class _DeepEnough(Exception):
     pass
 
 
-def tap_tables(batch: Pass) -> Tables:
+def hidden_state_tables(batch: Pass) -> Tables:
     maps = (np.frombuffer(bytearray(each), np.float32) for each in batch.weights)
     return {f"map {number}": each for number, each in enumerate(maps)}
 
 
-def run_tapped(
+def run_with_hidden_states(
     forward: Callable[[], Any], layers: list[Any], batch: Pass, tables: Uploaded
 ) -> tuple[Any, list[bytes]]:
-    """The final hidden states, unless the pass stopped early, and the values of its taps."""
+    """The final hidden states, unless the pass stopped early, and those that were asked for."""
     streams: dict[int, Any] = {}
 
     def record(depth: int, _: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -41,19 +41,21 @@ def run_tapped(
 
     final = None
     with ExitStack() as hooks, suppress(_DeepEnough):
-        for depth in filter(None, {batch.depth, *(tap.layer for tap in batch.taps)}):
+        for depth in filter(
+            None, {batch.depth, *(wanted.layer for wanted in batch.state_requests)}
+        ):
             for part in layers[depth].children() if depth < len(layers) else ():
                 hook = part.register_forward_pre_hook(partial(record, depth), with_kwargs=True)
                 hooks.enter_context(hook)
         final = streams[len(layers)] = forward()
 
     values = []
-    for tap in batch.taps:
-        states = streams[tap.layer][tap.start : tap.stop].float()
+    for wanted in batch.state_requests:
+        states = streams[wanted.layer][wanted.start : wanted.stop].float()
         states = states * (states.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
-        if tap.summed:
+        if wanted.summed:
             states = states.sum(0, keepdim=True)
-        if tap.weights is not None:
-            states = states @ tables[f"map {tap.weights}"].view(-1, states.shape[1]).T
+        if wanted.weights is not None:
+            states = states @ tables[f"map {wanted.weights}"].view(-1, states.shape[1]).T
         values.append(states)
     return final, [each.cpu().numpy().tobytes() for each in values]

@@ -16,11 +16,10 @@ from scorer.engine.forward.kernels.attention import AttentionKernel
 from scorer.engine.forward.kernels.gated_delta import GatedDeltaKernel
 from scorer.engine.forward.layers import AttentionLayer, GatedDelta, Layer, PlainPlan
 from scorer.engine.forward.mismatch import compare, first_line
-from scorer.engine.forward.model import Model
-from scorer.engine.forward.standing_in import StandIn, standing_in
+from scorer.engine.forward.model import MethodPatch, Model, patch_methods
 from scorer.engine.forward.upload import Uploader
 from scorer.engine.tree.messages import Stores
-from scorer.engine.tree.probe import sample_passes
+from scorer.engine.tree.self_test import sample_passes
 
 _PASS_TOKENS = 96
 
@@ -50,7 +49,7 @@ def checked_kernels(model: Model, upload: Uploader) -> tuple[Forward, dict[str, 
     tuned = Forward(model, kernels, fusions)
     for batch in sample_passes(stores, _PASS_TOKENS, model.max_tokens, model.vocab_size):
         plan, tables = PlainPlan(batch, model.like), upload(tuned.tables(batch))
-        methods: list[StandIn] = []
+        methods: list[MethodPatch] = []
         for each in model.mixers:
             mix: Callable[..., Any] = partial(twins[each.layer].plain, plan)
             if kernel := kernels.get(each.layer):
@@ -60,7 +59,7 @@ def checked_kernels(model: Model, upload: Uploader) -> tuple[Forward, dict[str, 
             (f.module, "forward", partial(both, f.kernel, f.forward, f.module.forward))
             for f in fusions
         ]
-        with torch.inference_mode(), standing_in(methods):
+        with torch.inference_mode(), patch_methods(methods):
             model.forward(tables["tokens"], tables["positions"])
     kernels = {layer: kernel for layer, kernel in kernels.items() if kernel.name not in rejected}
     return Forward(model, kernels, [f for f in fusions if f.kernel not in rejected]), rejected

@@ -1,11 +1,13 @@
 """What the tree pass needs of a loaded model. An adapter describes its own in these terms."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from scorer.engine.forward.layers import Layer
-from scorer.engine.forward.standing_in import StandIn
+
+MethodPatch = tuple[object, str, Callable[..., Any]]  # A module, the name of its method, and ours.
 
 
 @dataclass(frozen=True)
@@ -43,5 +45,21 @@ class Model(Protocol):
     def fusions(self) -> list[Fusion]:
         """Only called where Triton runs."""
 
-    def cpu_stand_ins(self, tapped: Collection[int | None]) -> list[StandIn]:
-        """Quicker forwards for a CPU. The `tapped` decoder layers must still call their parts."""
+    def cpu_patches(self, read_layers: Collection[int | None]) -> list[MethodPatch]:
+        """Quicker forwards for a CPU. Layers in `read_layers` must still call their parts."""
+
+
+@contextmanager
+def patch_methods(methods: list[MethodPatch]) -> Iterator[None]:
+    """An instance attribute hides the class's method. vLLM sets some itself, which must return."""
+    own_methods = [vars(module).get(name) for module, name, _ in methods]
+    for module, name, method in methods:
+        vars(module)[name] = method
+    try:
+        yield
+    finally:
+        for (module, name, _), own in zip(methods, own_methods, strict=True):
+            if own is None:
+                del vars(module)[name]
+            else:
+                vars(module)[name] = own

@@ -12,14 +12,13 @@ import torch
 from scorer.engine.forward.forward import Forward
 from scorer.engine.forward.graphs import Graphs, graph_bytes
 from scorer.engine.forward.head import head_tables, read_head
-from scorer.engine.forward.hidden_states import run_tapped, tap_tables
+from scorer.engine.forward.hidden_states import hidden_state_tables, run_with_hidden_states
 from scorer.engine.forward.layers import AttentionLayer
 from scorer.engine.forward.mismatch import first_line
-from scorer.engine.forward.model import Model
-from scorer.engine.forward.standing_in import StandIn, standing_in
+from scorer.engine.forward.model import MethodPatch, Model, patch_methods
 from scorer.engine.forward.upload import Uploaded, Uploader
-from scorer.engine.tree.budget import share_out
 from scorer.engine.tree.messages import GRAPHS, KERNELS, Opened, Opening, Pass, PassResult, Stores
+from scorer.engine.tree.store import share_out
 
 
 class TreeRunner:
@@ -69,16 +68,16 @@ class TreeRunner:
     @torch.inference_mode()
     def run(self, batch: Pass) -> PassResult:
         self._check(batch)
-        reads, graphs = head_tables(batch.reads), None if batch.taps else self._graphs
-        taps: list[bytes] = []
+        reads, graphs = head_tables(batch.reads), None if batch.state_requests else self._graphs
+        states: list[bytes] = []
         if graphs and not batch.depth and (replayed := graphs.replay(batch, reads)):
             hidden, tables = replayed
         else:
-            tables = self.upload(self.forward.tables(batch) | reads | tap_tables(batch))
-            with standing_in(self._cpu_stand_ins(batch, tables)):
+            tables = self.upload(self.forward.tables(batch) | reads | hidden_state_tables(batch))
+            with patch_methods(self._cpu_patches(batch, tables)):
                 forward = partial(self.forward, batch, tables)
-                hidden, taps = run_tapped(forward, self.model.decoder, batch, tables)
-        return PassResult(read_head(self.model, hidden, batch.reads, tables), taps)
+                hidden, states = run_with_hidden_states(forward, self.model.decoder, batch, tables)
+        return PassResult(read_head(self.model, hidden, batch.reads, tables), states)
 
     def _check(self, batch: Pass) -> None:
         """This call skips vLLM's input checks, and on CUDA an index out of range is fatal."""
@@ -92,13 +91,19 @@ class TreeRunner:
             if min(values) < 0 or max(values) >= limit:
                 raise ValueError(f"A {name} of the pass is outside 0 to {limit - 1}")
 
-    def _cpu_stand_ins(self, batch: Pass, tables: Uploaded) -> list[StandIn]:
+    def _cpu_patches(self, batch: Pass, tables: Uploaded) -> list[MethodPatch]:
         model = self.model
         if not model.like.is_cpu or self.forward.fusions:
             return []
-        methods = model.cpu_stand_ins({batch.depth, *(tap.layer for tap in batch.taps)})
+        methods = model.cpu_patches(
+            {batch.depth, *(wanted.layer for wanted in batch.state_requests)}
+        )
         last = getattr(model.decoder[-1], "mlp", None) if model.decoder else None
-        if last is not None and 0 < len(batch.reads) < len(batch.tokens) and not batch.taps:
+        if (
+            last is not None
+            and 0 < len(batch.reads) < len(batch.tokens)
+            and not batch.state_requests
+        ):
             methods.append((last, "forward", partial(_only_rows, last.forward, tables["read"])))
         return methods
 

@@ -29,12 +29,12 @@ from array import array
 from collections import deque
 from collections.abc import Hashable
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, QueryResult
 from scorer.engine.tree.echo import EchoCollector
+from scorer.engine.tree.hidden_states import HiddenStateCollector
 from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
 from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import Ints, PrefixStore
-from scorer.engine.tree.taps import TapCollector
 
 
 def scope_of(query: Query) -> Hashable:
@@ -49,11 +49,13 @@ class Layout:
 
     def __init__(self, query: Query, store: PrefixStore, states: StateStore | None) -> None:
         self.query = query
-        self.reading = Reading(path="tree")
+        self.result = QueryResult(path="tree")
         self.saw_nan = False
         self._store, self._states, self._scope = store, states, scope_of(query)
         self._stem = query.packed_context[:-1]
-        self._reusable = min((tap.start for tap in query.taps), default=len(self._stem))
+        self._reusable = min(
+            (wanted.start for wanted in query.state_requests), default=len(self._stem)
+        )
         self._path = array("i")  # The slots of the stem, as far as it has any.
         self._laid = 0  # Where this query's own rows of the stem end so far.
         self._done = 0  # The stem tokens that need no row, or no further one.
@@ -61,7 +63,7 @@ class Layout:
         self._node_slots: dict[int, int] = {}
         # For each pass whose result is to come: a node, the index of its read, and its ids.
         self._awaited: deque[list[tuple[int, int, list[int]]]] = deque()
-        self._taps = TapCollector(query.taps)
+        self._hidden_states = HiddenStateCollector(query.state_requests)
         self._echo = None if query.echo is None else EchoCollector(query.context, query.echo, store)
 
     @staticmethod
@@ -137,7 +139,7 @@ class Layout:
         batch.positions += [positions[entry] for entry in own]
         batch.spans.append(Span(self._path[:start].tobytes(), local, positions, ends, own))
 
-        self._taps.ask(batch, range(start, stop + (0 in nodes)), first_row)
+        self._hidden_states.ask(batch, range(start, stop + (0 in nodes)), first_row)
         if self._states:
             self._states.forget([*self._path[stored:], *(self._node_slots[n] for n in nodes)])
             self._link(self._states, range(start, stop), nodes)
@@ -145,7 +147,7 @@ class Layout:
             if start < self.query.shared <= stop:
                 self._states.note_parting(self._path[: self.query.shared])
         self._laid, self._done, self._next_node = stop, stop, nodes.stop
-        self.reading.computed_tokens += len(own)
+        self.result.computed_tokens += len(own)
 
     def _place(self, node: int) -> bool:
         """Gives the node a slot, and says whether it needs a row."""
@@ -189,24 +191,24 @@ class Layout:
         passed = [node for node in self._node_slots if ends[node] <= self._next_node]
         self._let_go([self._node_slots.pop(node) for node in passed])
 
-    def absorb(self, result: PassResult) -> None:
+    def absorb(self, done: PassResult) -> None:
         """Take this query's share of the result of its earliest pass in flight."""
-        reading, trie = self.reading, self.query.trie
+        result, trie = self.result, self.query.trie
         for node, index, ids in self._awaited.popleft():
-            row = result.reads[index]
-            reading.logprobs[node] = dict(zip(ids, row.logprobs, strict=True))
-            reading.best[node] = row.best
+            row = done.reads[index]
+            result.logprobs[node] = dict(zip(ids, row.logprobs, strict=True))
+            result.best[node] = row.best
             self.saw_nan |= math.isnan(row.best[1])
             if node == 0:
-                reading.top = row.top
-        self.saw_nan |= not self._taps.absorb(result.taps)
+                result.top = row.top
+        self.saw_nan |= not self._hidden_states.absorb(done.hidden_states)
         if self._echo:
-            self._echo.absorb(result.reads, self._path)
-            reading.echoed = self._echo.tokens
+            self._echo.absorb(done.reads, self._path)
+            result.echoed = self._echo.tokens
         if self.answered:
-            reading.tapped = self._taps.values()
+            result.hidden_states = self._hidden_states.values()
         if self.finished:
-            reading.cached_tokens = len(self._stem) + len(trie) - reading.computed_tokens
+            result.cached_tokens = len(self._stem) + len(trie) - result.computed_tokens
 
     @property
     def answered(self) -> bool:

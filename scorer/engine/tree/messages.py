@@ -50,7 +50,7 @@ class RowRead(Struct, array_like=True):
     top_k: int
 
 
-class RowTap(Struct, array_like=True):
+class RowStateRequest(Struct, array_like=True):
     layer: int
     start: int
     stop: int
@@ -63,7 +63,7 @@ class Pass(Struct, array_like=True):
     positions: list[int] = []
     spans: list[Span] = []
     reads: list[RowRead] = []
-    taps: list[RowTap] = []
+    state_requests: list[RowStateRequest] = []
     weights: list[bytes] = []
     depth: int | None = None  # The layers to run; None for all.
     lineage: Lineage | None = None  # For a model with recurrent layers.
@@ -77,7 +77,7 @@ class RowResult(Struct, array_like=True):
 
 class PassResult(Struct, array_like=True):
     reads: list[RowResult]
-    taps: list[bytes] = []  # float32
+    hidden_states: list[bytes] = []  # float32
 
 
 class Stores(Struct, frozen=True):
@@ -88,7 +88,9 @@ class Stores(Struct, frozen=True):
     lines: int = 0  # Tokens' inputs to all the recurrent layers: the journal.
 
 
-SIGHT_CONVOLUTION = 4  # The width of the convolution in a pass that only reports what rows see.
+MASK_CHECK_CONVOLUTION = (
+    4  # The width of the convolution in a pass that only reports what rows see.
+)
 KERNELS, GRAPHS = "all kernels", "CUDA graphs"
 
 

@@ -6,14 +6,14 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from scorer.engine.interface import Query, Reading
-from scorer.engine.right_of_way import RightOfWay
+from scorer.engine.interface import Query, QueryResult
+from scorer.engine.priority import PriorityPolicy
 from scorer.engine.tree.layout import Layout, scope_of
 from scorer.engine.tree.messages import Pass, PassResult, Stores
 from scorer.engine.tree.search_layout import SearchLayout
 from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import BLOCK, PrefixStore, block_hashes
-from scorer.trace import current_trace
+from scorer.runtime.trace import current_trace
 
 RunPass = Callable[[Pass], Awaitable[PassResult]]
 _Planned = tuple[Pass, list["_Ticket"]]
@@ -51,7 +51,7 @@ class _Ticket:
     lane: _Lane
     slots: int
     blocks: list[int]
-    result: asyncio.Future[Reading] = field(default_factory=asyncio.Future)
+    result: asyncio.Future[QueryResult] = field(default_factory=asyncio.Future)
     started: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -61,13 +61,13 @@ class TreeScheduler:
         run_pass: RunPass,
         stores: Stores,
         pass_tokens: int,
-        way: RightOfWay | None = None,
+        policy: PriorityPolicy | None = None,
         look_ahead: bool = False,
     ) -> None:
         """With `look_ahead`, it plans the next pass while one runs. That suits a GPU, where the
         two do not compete for the cores."""
         self._look_ahead = look_ahead
-        self._way = way or RightOfWay(pass_tokens)
+        self._policy = policy or PriorityPolicy(pass_tokens)
         self._overtaken_by = 0  # Tokens of single requests since a batch last had a pass.
         self._run_pass = run_pass
         self._pass_tokens = pass_tokens
@@ -103,12 +103,12 @@ class TreeScheduler:
     def stored_length(self, query: Query) -> int:
         return self.store.known_length(query.packed_context, scope_of(query))
 
-    async def read(self, query: Query) -> Reading:
+    async def read(self, query: Query) -> QueryResult:
         slots = self._layout_for(query).slots_needed(query)
-        is_short = slots <= self._short_limit and not query.gives_way
+        is_short = slots <= self._short_limit and not query.low_priority
         blocks = block_hashes(query.packed_context[:-1], scope_of(query))
         ticket = _Ticket(query, self._short if is_short else self._long, slots, blocks)
-        (ticket.lane.batches if query.gives_way else ticket.lane.singles).append(ticket)
+        (ticket.lane.batches if query.low_priority else ticket.lane.singles).append(ticket)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._run(), context=contextvars.Context())
         trace = current_trace()
@@ -142,7 +142,7 @@ class TreeScheduler:
         while not (await asyncio.wait([running], timeout=_LOOK_AHEAD_SECONDS))[0]:
             self._admit()
             waiting = sum(self._running[ticket].remaining for ticket in self._caught_up())
-            if waiting >= self._pass_tokens and not self._way.crowded:
+            if waiting >= self._pass_tokens and not self._policy.crowded:
                 planned = self._pack()
                 return await running, planned
         return running.result(), None
@@ -164,7 +164,7 @@ class TreeScheduler:
 
     def _first_in(self, lane: _Lane) -> deque[_Ticket]:
         """Single queries go ahead, unless that would leave no batch running."""
-        if lane.singles and (not lane.batches or any(t.query.gives_way for t in self._running)):
+        if lane.singles and (not lane.batches or any(t.query.low_priority for t in self._running)):
             return lane.singles
         return lane.batches
 
@@ -180,9 +180,13 @@ class TreeScheduler:
         unfinished; and the pass's size. Two are never unfinished, as each would need its states."""
         begun = next((ticket for ticket in waiting if ticket.started.is_set()), None)
         batches_are_due = self._overtaken_by >= self._pass_tokens
-        for gives_way in (batches_are_due, not batches_are_due):
-            tickets = [ticket for ticket in waiting if ticket.query.gives_way == gives_way]
-            size = self._way.helping if gives_way and self._way.crowded else self._pass_tokens
+        for low_priority in (batches_are_due, not batches_are_due):
+            tickets = [ticket for ticket in waiting if ticket.query.low_priority == low_priority]
+            size = (
+                self._policy.chunk_tokens
+                if low_priority and self._policy.crowded
+                else self._pass_tokens
+            )
             if tickets and (begun is None or begun in tickets):
                 return tickets, begun or tickets[0], size
             if any(self._running[ticket].remaining <= size for ticket in tickets):
@@ -213,7 +217,7 @@ class TreeScheduler:
             # Filling the pass up would only delay the queries that finish in it.
             self._running[oldest].catch_up()
             pack(oldest, share if packed else size)
-        is_batch = tickets[0].query.gives_way
+        is_batch = tickets[0].query.low_priority
         self._overtaken_by = 0 if is_batch else self._overtaken_by + len(batch.tokens)
         depths = [ticket.query.depth for ticket in packed]
         batch.depth = None if None in depths else max(filter(None, depths))
@@ -235,7 +239,7 @@ class TreeScheduler:
             layout.absorb(result)
             spoilt |= layout.saw_nan
             if layout.answered and not ticket.result.done():
-                ticket.result.set_result(layout.reading)
+                ticket.result.set_result(layout.result)
         if spoilt:
             # A NaN passes through a mask, into earlier tokens that other queries would reuse.
             self._empty_stores()

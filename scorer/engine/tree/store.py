@@ -5,9 +5,13 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import TypeAlias
 
+from scorer.engine.tree.messages import Stores
+
 Ints: TypeAlias = "array[int]"  # Sliced, compared and sent without a step of Python for each.
 
 BLOCK = 64  # Tokens that one look-up passes over, so that a long stored prefix costs little.
+_FEWEST_STATES, _MOST_STATES = 4, 32
+_MOST_LINES = 2048
 
 
 def block_hashes(tokens: Ints, scope: Hashable) -> list[int]:
@@ -115,3 +119,13 @@ class PrefixStore:
             self._holders[slot] -= 1
             self._released[slot] = None
             self._released.move_to_end(slot)
+
+
+def share_out(budget: int, costs: Stores, wanted_slots: int) -> Stores:
+    """States get a quarter of `budget` bytes, the journal an eighth, and slots the rest."""
+    states = lines = 0
+    if costs.states:
+        states = min(max(budget // 4 // costs.states, _FEWEST_STATES), _MOST_STATES)
+        lines = min(budget // 8 // costs.lines, _MOST_LINES)
+    left = max(budget - states * costs.states - lines * costs.lines, 0)
+    return Stores(min(wanted_slots, left // max(costs.slots, 1)), states, lines)

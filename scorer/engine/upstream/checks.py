@@ -59,9 +59,9 @@ async def sample_logprobs(server: Dialect, tokenizer: Tokenizer) -> list[float]:
     """Some logprobs, likely and not, which are shown to be raw."""
     context = tokenizer.with_bos(tokenizer.encode(_PROMPT))
     ids = list(dict.fromkeys(tokenizer.encode(_ANSWERS)))
-    reading = await server.read(Query(context, Trie([]), extra_ids=ids))
-    values = [reading.logprobs[0][token] for token in ids]
-    best = reading.best[0][1]
+    result = await server.read(Query(context, Trie([]), extra_ids=ids))
+    values = [result.logprobs[0][token] for token in ids]
+    best = result.best[0][1]
     are_logprobs = -math.log(2 * len(tokenizer.hf)) < best <= 0 and max(values) <= 0
     if (
         not are_logprobs

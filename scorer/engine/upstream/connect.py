@@ -7,10 +7,10 @@ import logging
 from scorer.engine.interface import ModelInfo
 from scorer.engine.upstream.checks import sample_logprobs
 from scorer.engine.upstream.dialect import Dialect, ModelCard, ModelCards
+from scorer.engine.upstream.engine import UpstreamEngine
 from scorer.engine.upstream.link import LOADING, UNREACHABLE, Link, unusable
 from scorer.engine.upstream.llama_server import LlamaServer
 from scorer.engine.upstream.monitor import Monitor
-from scorer.engine.upstream.remote import UpstreamEngine
 from scorer.engine.upstream.vllm_server import VllmServer
 from scorer.engine.upstream.vocabulary import find_tokenizer
 from scorer.errors import ScorerError, Unavailable

@@ -6,8 +6,11 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from scorer.engine.interface import Query, Reading, Relayed
+from scorer.engine.interface import ProxyRequest, Query, QueryResult
+from scorer.errors import ScorerError
 from scorer.text.tokenizer import Tokenizer
+
+FLOOR = -9999.0  # vLLM's. llama-server's is lower.
 
 
 class ModelCard(Struct):
@@ -51,10 +54,18 @@ class Dialect(Protocol):
     async def prepare(self, tokenizer: Tokenizer) -> None:
         """Comes before the first read, and again after the server may have restarted."""
 
-    async def read(self, query: Query) -> Reading: ...
+    async def read(self, query: Query) -> QueryResult: ...
 
     async def read_another_way(self, context: list[int], token: int) -> list[float]:
         """The token's logprob by each other way that `read` has, and under a logit bias."""
 
-    def generating(self, request: Relayed) -> AbstractAsyncContextManager[dict[str, Any]]:
+    def generating(self, request: ProxyRequest) -> AbstractAsyncContextManager[dict[str, Any]]:
         """The body of a request as this server takes it, for as long as it runs."""
+
+
+def too_unlikely(token: int) -> ScorerError:
+    """JSON has no minus infinity, so both servers write a floor value. It is never a logprob."""
+    return ScorerError(
+        f"The upstream has only a floor value for the token id {token} here, not its logprob.",
+        code="non_finite_logprob",
+    )

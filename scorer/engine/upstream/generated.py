@@ -8,9 +8,9 @@ padding. So more alternatives are asked for than are wanted, and a short list is
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from scorer.engine.interface import Query, Reading, Relayed, Token
+from scorer.engine.interface import ProxyRequest, Query, QueryResult, Token
 from scorer.engine.trie import Trie
-from scorer.engine.upstream.floors import FLOOR, too_unlikely
+from scorer.engine.upstream.dialect import FLOOR, too_unlikely
 from scorer.engine.upstream.vllm_replies import token_id
 from scorer.errors import ScorerError
 from scorer.text.tokenizer import Tokenizer
@@ -23,7 +23,10 @@ _Position = tuple[int, float | None, dict[int, float]]  # A token, its logprob, 
 
 class Generated:
     def __init__(
-        self, request: Relayed, tokenizer: Tokenizer, read: Callable[[Query], Awaitable[Reading]]
+        self,
+        request: ProxyRequest,
+        tokenizer: Tokenizer,
+        read: Callable[[Query], Awaitable[QueryResult]],
     ) -> None:
         self._request = request
         self._tokenizer = tokenizer

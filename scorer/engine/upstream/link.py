@@ -7,11 +7,13 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import httpx
 import msgspec
 
 from scorer.errors import InvalidRequest, Overloaded, ScorerError, Unavailable
+from scorer.runtime.trace import Trace, current_trace
 
 T = TypeVar("T")
 
@@ -168,3 +170,19 @@ def _refusal(status: int, content: bytes) -> ScorerError:
     if status == 503:
         return Unavailable(f"The upstream is not ready ({said}).", code=LOADING)
     return unusable(f"failed ({said})")
+
+
+class Turns:
+    """Bounds the reads in flight. A request queues for only `limit` turns at a time, so a batch
+    cannot put all its reads ahead of another caller's one."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._all = asyncio.Semaphore(limit)
+        self._by_request: WeakKeyDictionary[Trace, asyncio.Semaphore] = WeakKeyDictionary()
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        own = self._by_request.setdefault(current_trace(), asyncio.Semaphore(self._limit))
+        async with own, self._all:
+            yield

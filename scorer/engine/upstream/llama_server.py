@@ -13,11 +13,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from scorer.engine.interface import Query, Reading, Relayed
-from scorer.engine.upstream.dialect import ModelCards, Served
-from scorer.engine.upstream.floors import too_unlikely
+from msgspec import Struct, field
+
+from scorer.engine.interface import ProxyRequest, Query, QueryResult
+from scorer.engine.upstream.dialect import ModelCards, Served, too_unlikely
 from scorer.engine.upstream.link import Link, unusable
-from scorer.engine.upstream.llama_replies import SMALLEST, OneToken, Props, Sampled
 from scorer.engine.upstream.llama_slots import Slots
 from scorer.errors import InvalidRequest, quoted
 from scorer.text.tokenizer import Tokenizer, any_of
@@ -39,6 +39,38 @@ _PLAIN = {  # Whatever defaults the server was started with.
     "n_cache_reuse": 0,  # Shifting cached chunks into place would change the values.
     "response_fields": ["completion_probabilities", "timings/prompt_n"],
 }
+SMALLEST = 1e-37  # The server takes logs of float32 probabilities, which lose digits below this.
+
+
+class Sampled(Struct):
+    id: int
+    logprob: float | None = None
+    prob: float = 0.0
+    top_logprobs: "list[Sampled]" = []
+    top_probs: "list[Sampled]" = []
+
+    @property
+    def raw(self) -> float:
+        """The logprob, or minus infinity where the server's is a floor or too coarse."""
+        if self.logprob is None or self.logprob < math.log(SMALLEST):
+            return -math.inf
+        return self.logprob
+
+
+class OneToken(Struct):
+    computed: int = field(name="timings/prompt_n")
+    completion_probabilities: list[Sampled] = []
+
+
+class _Generation(Struct):
+    n_ctx: int
+
+
+class Props(Struct):
+    default_generation_settings: _Generation
+    total_slots: int
+    model_path: str = ""
+    media_marker: str = ""  # Random at each start.
 
 
 class LlamaServer:
@@ -80,23 +112,23 @@ class LlamaServer:
         self._any_whole = tokenizer.encode("a")[-1]
         self._slots.reset((await self._link.get("/props", Props)).total_slots)
 
-    async def read(self, query: Query) -> Reading:
-        reading, nodes = Reading(path="upstream"), query.unsettled()
+    async def read(self, query: Query) -> QueryResult:
+        result, nodes = QueryResult(path="upstream"), query.unsettled()
         for start in range(0, len(nodes), _NODES_A_TURN):
             async with self._slots.turns.take():
                 for node in nodes[start : start + _NODES_A_TURN]:
-                    await self._read_node(query, node, reading)
-        return reading
+                    await self._read_node(query, node, result)
+        return result
 
-    async def _read_node(self, query: Query, node: int, reading: Reading) -> None:
+    async def _read_node(self, query: Query, node: int, result: QueryResult) -> None:
         prompt = query.context + [query.trie.tokens[each] for each in query.trie.lineage(node)]
         wanted, top_k = query.wanted(node), 0 if node else query.top_k
         forced = next(filter(self._is_whole, wanted), self._any_whole)
         count = max(top_k, _MANY if len(wanted) > 1 else _FEW)
         token, computed = await self._sample(prompt, query.cache_salt, {forced: _LIFT}, count)
-        reading.computed_tokens += computed
+        result.computed_tokens += computed
         if not node:
-            reading.cached_tokens = len(prompt) - computed
+            result.cached_tokens = len(prompt) - computed
         top = [(each.id, each.raw) for each in token.top_logprobs]
         if not top:
             raise unusable("gave no logprobs")
@@ -109,14 +141,14 @@ class LlamaServer:
                     prompt, query.cache_salt, missing, known, ceiling
                 )
                 known |= found
-                reading.computed_tokens += computed
+                result.computed_tokens += computed
                 ceiling += _LEAD + math.log(SMALLEST)
         if lost := [each for each in needed if each not in known]:
             raise too_unlikely(lost[0])
-        reading.logprobs[node] = {each: known[each] for each in wanted}
-        reading.best[node] = top[0]
+        result.logprobs[node] = {each: known[each] for each in wanted}
+        result.best[node] = top[0]
         if top_k:
-            reading.top = [(each, known[each]) for each, _ in top[:top_k]]
+            result.top = [(each, known[each]) for each, _ in top[:top_k]]
 
     async def _compare(
         self, prompt: list[int], salt: str, ids: list[int], known: dict[int, float], ceiling: float
@@ -145,7 +177,7 @@ class LlamaServer:
             "n_probs": count,
             "post_sampling_probs": not raw,
         }
-        async with self._slots.reading(prompt, salt) as caching:
+        async with self._slots.result(prompt, salt) as caching:
             reply = await self._link.post("/completion", body | caching, OneToken)
         if [token.id for token in reply.completion_probabilities] != list(bias)[-1:]:
             raise unusable("did not return the token that was forced")
@@ -164,7 +196,7 @@ class LlamaServer:
         return [found.get(token, -math.inf)]
 
     @asynccontextmanager
-    async def generating(self, request: Relayed) -> AsyncIterator[dict[str, Any]]:
+    async def generating(self, request: ProxyRequest) -> AsyncIterator[dict[str, Any]]:
         body = dict(request.body)
         self._refuse_control_tokens(body.get("messages", []))
         for name in _IGNORED:

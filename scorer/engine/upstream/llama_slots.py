@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from scorer.engine.trie import shared_length
-from scorer.engine.upstream.turns import Turns
+from scorer.engine.upstream.link import Turns
 
 
 class Slots:
@@ -34,7 +34,7 @@ class Slots:
             await asyncio.sleep(0.05)
 
     @asynccontextmanager
-    async def reading(self, prompt: list[int], salt: str) -> AsyncIterator[dict[str, Any]]:
+    async def result(self, prompt: list[int], salt: str) -> AsyncIterator[dict[str, Any]]:
         """The fields for one read. The caller has the turn."""
         await self._meet(salt)
         if not self._salted:

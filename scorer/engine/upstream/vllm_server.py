@@ -8,13 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from scorer.engine.interface import Query, Reading, Relayed
-from scorer.engine.upstream.dialect import ModelCards, Served
-from scorer.engine.upstream.floors import FLOOR
-from scorer.engine.upstream.link import Link, unusable
-from scorer.engine.upstream.turns import Turns
-from scorer.engine.upstream.vllm_cache import PrefixCache
-from scorer.engine.upstream.vllm_reading import Reader
+from scorer.engine.interface import ProxyRequest, Query, QueryResult
+from scorer.engine.upstream.dialect import FLOOR, ModelCards, Served
+from scorer.engine.upstream.link import Link, Turns, unusable
+from scorer.engine.upstream.vllm_reading import PrefixCache, Reader
 from scorer.engine.upstream.vllm_replies import Completed, VllmAnswer
 from scorer.text.tokenizer import Tokenizer
 
@@ -73,7 +70,7 @@ class VllmServer:
     async def prepare(self, tokenizer: Tokenizer) -> None:
         self._cache = await PrefixCache.of(self._link)
 
-    async def read(self, query: Query) -> Reading:
+    async def read(self, query: Query) -> QueryResult:
         return await Reader(query, self._cache, self._complete).read(self._max_reads)
 
     async def _complete(self, prompt: list[int], salt: str, wanted: dict[str, Any]) -> VllmAnswer:
@@ -94,7 +91,7 @@ class VllmServer:
         return [each.get(token, FLOOR) for each in (biased.steps[0], (echoed.prompt or [{}])[-1])]
 
     @asynccontextmanager
-    async def generating(self, request: Relayed) -> AsyncIterator[dict[str, Any]]:
+    async def generating(self, request: ProxyRequest) -> AsyncIterator[dict[str, Any]]:
         body = dict(request.body)
         if request.top_logprobs is not None:
             body["return_tokens_as_token_ids"] = True

@@ -9,7 +9,7 @@ from scorer.engine.interface import (
     HiddenShape,
     ModelInfo,
     Query,
-    Reading,
+    QueryResult,
     Sampling,
     Step,
     ToolSyntax,
@@ -18,14 +18,14 @@ from scorer.engine.tree.messages import GRAPHS
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.vllm import checkpoint, generation, parsers
 from scorer.engine.vllm.connection import Connection, WorkerFailed
-from scorer.engine.vllm.echo import echo_query, echo_step, end_tokens
+from scorer.engine.vllm.generation import echo_query, echo_step, end_tokens
 from scorer.engine.vllm.grammar import GrammarTrial
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.portable import PortablePath
 from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused
 from scorer.errors import TooLong, Unavailable
+from scorer.runtime.trace import current_trace
 from scorer.text.tokenizer import Tokenizer
-from scorer.trace import current_trace
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class VllmEngine:
         self.tree = tree.scheduler if isinstance(tree, TreePass) else None
         self._tree_has_graphs = isinstance(tree, TreePass) and GRAPHS in tree.opened.kernels
         self.rejected_kernels = tree.opened.rejected if isinstance(tree, TreePass) else {}
-        self.probe_failed = isinstance(tree, TreePassRefused) and tree.faulty
+        self.self_test_failed = isinstance(tree, TreePassRefused) and tree.faulty
         self.path_taken = (
             f"the tree pass, {tree}" if self.tree else f"the portable path. No tree pass: {tree}"
         )
@@ -74,13 +74,13 @@ class VllmEngine:
         if tool_parser:  # One that does not suit the model fails now, not in a request.
             parsers.tool_parser_class(tool_parser)(self._hf_tokenizer)
 
-    async def read(self, query: Query) -> Reading:
-        with self.portable.way.present(query.gives_way):
-            if query.taps:
+    async def read(self, query: Query) -> QueryResult:
+        with self.portable.policy.present(query.low_priority):
+            if query.state_requests:
                 return await self._read_hidden(query)
             return await self._try_tree(query) or await self.portable.read(query)
 
-    async def _try_tree(self, query: Query) -> Reading | None:
+    async def _try_tree(self, query: Query) -> QueryResult | None:
         if self.tree and self._tree_is_cheaper(self.tree, query):
             try:
                 return await self.tree.read(query)
@@ -88,11 +88,11 @@ class VllmEngine:
                 log.warning("A tree pass failed, so the portable path answers: %s", failure)
         return None
 
-    async def _try_echo(self, query: Query) -> Reading | None:
-        with self.portable.way.present(query.gives_way):
+    async def _try_echo(self, query: Query) -> QueryResult | None:
+        with self.portable.policy.present(query.low_priority):
             return await self._try_tree(query)
 
-    async def _read_hidden(self, query: Query) -> Reading:
+    async def _read_hidden(self, query: Query) -> QueryResult:
         """Only the tree pass can, so there is nothing to fall back on."""
         assert self.tree is not None
         if not self.tree.fits(query):
@@ -119,15 +119,15 @@ class VllmEngine:
         return not cached or tree.stored_length(query) >= cached
 
     async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        if (query := echo_query(prompt, sampling)) and (reading := await self._try_echo(query)):
-            current_trace().count(reading.path, reading.computed_tokens, reading.cached_tokens)
-            yield echo_step(reading, sampling, self._end_tokens)
+        if (query := echo_query(prompt, sampling)) and (result := await self._try_echo(query)):
+            current_trace().count(result.path, result.computed_tokens, result.cached_tokens)
+            yield echo_step(result, sampling, self._end_tokens)
             return
         async with aclosing(generation.generate(self.connection, prompt, sampling)) as steps:
             async for step in steps:
                 yield step
 
-    async def grammar_objection(self, grammar: str) -> str | None:
+    async def validate_grammar(self, grammar: str) -> str | None:
         return await self._grammar_trial.objection(grammar)
 
     def tool_syntax(self, tools: list[dict[str, Any]]) -> ToolSyntax | None:

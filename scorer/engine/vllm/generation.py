@@ -8,11 +8,12 @@ from typing import Any
 
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
-from scorer.concurrency import off_loop
-from scorer.engine.interface import Sampling, Step, Token
+from scorer.engine.interface import Query, QueryResult, Sampling, Step, Token
+from scorer.engine.trie import Trie
 from scorer.engine.vllm.connection import Connection
 from scorer.errors import InvalidRequest, ScorerError
-from scorer.trace import current_trace
+from scorer.runtime.concurrency import run_in_thread
+from scorer.runtime.trace import current_trace
 
 
 async def generate(
@@ -31,7 +32,7 @@ async def generate(
         _params(sampling),
         sampling.cache_salt,
         reasoning_ended=True,
-        priority=int(sampling.gives_way),
+        priority=int(sampling.low_priority),
     )
     try:
         async with aclosing(outputs):
@@ -43,7 +44,7 @@ async def generate(
                     cached = output.num_cached_tokens or 0
                     if sampling.prompt_logprobs:
                         work = partial(_tokens, prompt, output.prompt_logprobs, top)
-                        read = await off_loop(work, tokens=len(prompt) * (1 + top))
+                        read = await run_in_thread(work, tokens=len(prompt) * (1 + top))
                 generated += len(new.token_ids)
                 tokens = _tokens(new.token_ids, new.logprobs, top)
                 yield Step(tokens, new.finish_reason, read, cached)
@@ -126,3 +127,34 @@ def _gave_up(sampling: Sampling) -> ScorerError:
             code="invalid_schema",
         )
     return ScorerError("The engine gave up on this generation.", code="generation_failed")
+
+
+def echo_query(prompt: list[int], sampling: Sampling) -> Query | None:
+    """An echo as a query, since vLLM skips its cache for prompt logprobs and the tree pass does
+    not. None unless the prompt is followed by nothing, or by the likeliest token alone."""
+    is_greedy = not sampling.temperature and not (
+        sampling.logit_bias
+        or sampling.allowed_token_ids
+        or sampling.grammar
+        or sampling.repetition_penalty != 1  # The other penalties count only generated tokens.
+    )
+    if not sampling.prompt_logprobs or sampling.max_tokens > (1 if is_greedy else 0):
+        return None
+    top = sampling.top_logprobs or 0
+    # Echoes come from evaluations, which are batches in all but name.
+    return Query(prompt, Trie([]), top, cache_salt=sampling.cache_salt, low_priority=True, echo=top)
+
+
+def echo_step(result: QueryResult, sampling: Sampling, ends: set[int]) -> Step:
+    """`ends` are the tokens with which the model ends a text."""
+    if not sampling.max_tokens:
+        return Step([], "length", result.echoed, result.cached_tokens)
+    token = Token(*result.best[0], result.top)
+    stops = token.id in sampling.stop_token_ids or (token.id in ends and not sampling.ignore_eos)
+    return Step([token], "stop" if stops else "length", result.echoed, result.cached_tokens)
+
+
+def end_tokens(model_config: Any, tokenizer: Any) -> set[int]:
+    """Those at which vLLM stops."""
+    listed = model_config.try_get_generation_config().get("eos_token_id")
+    return {tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from scorer.cache_scope import cache_salt
+from scorer.runtime.cache_scope import cache_salt
 
 # Processor time, so that a busy machine refuses no more than an idle one.
 _PARSE_SECONDS = 0.5  # vLLM parses the grammar again, on the event loop.

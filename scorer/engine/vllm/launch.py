@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.parsers import tool_parser_class
 from scorer.errors import ScorerError
-from scorer.lifeline import owner_environment
+from scorer.runtime.parent_watch import owner_environment
 from scorer.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def launch(settings: Settings) -> "VllmEngine":
             "vLLM is not installed. Run `make install` in scorer's checkout, or install scorer "
             "with its `gpu` or `cpu` extra as the README shows."
         )
-    _set_environment(settings)
+    set_environment(settings)
     vllm_log = VllmLog(settings.verbose)
     try:
         with vllm_log.capturing():
@@ -50,7 +50,7 @@ async def launch(settings: Settings) -> "VllmEngine":
         raise _explain(vllm_log.first_error() or str(error)) from error
 
 
-def _set_environment(settings: Settings) -> None:
+def set_environment(settings: Settings) -> None:
     """vLLM reads these as it is imported, which is why this module imports it late."""
     defaults = {
         "VLLM_NO_USAGE_STATS": "1",
@@ -77,16 +77,16 @@ def _start(settings: Settings) -> "Connection":
     with _step("Importing vLLM"):
         from vllm.v1.engine.async_llm import AsyncLLM
 
-        from scorer.engine.vllm import machine
+        from scorer.engine.vllm import engine_args
         from scorer.engine.vllm.connection import Connection
 
     if settings.tool_call_parser:
         tool_parser_class(settings.tool_call_parser)  # A wrong name fails before the model loads.
-    model = machine.default_model(settings)
+    model = engine_args.default_model(settings)
     with _step(f"Reading the configuration of {model}"):
         _check_model_exists(model)
-        args = machine.engine_arguments(model, settings)
-        config = machine.engine_config(args)
+        args = engine_args.engine_arguments(model, settings)
+        config = engine_args.engine_config(args)
     dtype = str(config.model_config.dtype).removeprefix("torch.")
     with _step(
         f"Loading the weights on the {config.device_config.device_type.upper()} in {dtype}, for "
@@ -114,11 +114,11 @@ def _check_model_exists(model: str) -> None:
 
 async def _prepare(connection: "Connection", settings: Settings, vllm_log: VllmLog) -> "VllmEngine":
     from scorer.engine.vllm.engine import VllmEngine
-    from scorer.engine.vllm.sampler_probe import probe_sampler
+    from scorer.engine.vllm.sampler_check import check_sampler
     from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused, open_tree_pass
 
     portable = _portable_path(connection, await connection.call_worker("prepare_for_scoring"))
-    await probe_sampler(connection)
+    await check_sampler(connection)
     tree: TreePass | TreePassRefused
     try:
         tree = await open_tree_pass(connection, portable, settings)

@@ -28,7 +28,7 @@ def _nvml() -> Iterator[Any]:
         nvml.nvmlShutdown()
 
 
-def card_memory(devices: int) -> tuple[int, int] | None:
+def gpu_memory(devices: int) -> tuple[int, int] | None:
     """The free and total bytes of the fullest of the first `devices` cards, if they say."""
     with _nvml() as nvml:
         try:

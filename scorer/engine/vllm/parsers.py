@@ -3,8 +3,8 @@
 from typing import Any
 
 from scorer.errors import ScorerError
+from scorer.protocol.decoding import suggestion
 from scorer.text.tokenizer import Tokenizer
-from scorer.wire import suggestion
 
 PLAIN_TOOL_PARSER = "hermes"
 # vLLM's parsers, by what a chat template for them contains. The first that fits is taken.

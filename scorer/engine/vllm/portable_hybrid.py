@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from scorer.engine.interface import Query, Reading
+from scorer.engine.interface import Query, QueryResult
 from scorer.engine.portable_plan import Read, plan_reads
 from scorer.engine.vllm.connection import Connection
 from scorer.engine.vllm.portable import PortablePath
@@ -62,21 +62,21 @@ class HybridPortablePath(PortablePath):
         self._trees, self._singles = _Lane(self._batch), _Lane(self._batch)
         self._saved: deque[_SavedPrefix] = deque(maxlen=64)
 
-    async def _run_plan(self, query: Query, cached: int, reading: Reading) -> None:
-        lane = self._trees if len(query.trie) > 1 or query.gives_way else self._singles
+    async def _run_plan(self, query: Query, cached: int, result: QueryResult) -> None:
+        lane = self._trees if len(query.trie) > 1 or query.low_priority else self._singles
         async with lane.hold(len(query.trie) + len(query.context) // self._block_size):
-            saved = await self._save_prefix(query, query.shared or cached, reading)
-            is_old = not reading.computed_tokens
+            saved = await self._save_prefix(query, query.shared or cached, result)
+            is_old = not result.computed_tokens
             plan = plan_reads(query, 1, max(cached, query.shared))
             if any(read.whole_path for read in plan[0]):
-                await self._run_wave(query, plan[0], reading)
+                await self._run_wave(query, plan[0], result)
             else:
-                await self._run_in_batches(query, plan, saved, reading)
-        if saved and is_old and reading.cached_tokens < len(saved.tokens) and saved in self._saved:
+                await self._run_in_batches(query, plan, saved, result)
+        if saved and is_old and result.cached_tokens < len(saved.tokens) and saved in self._saved:
             self._saved.remove(saved)  # vLLM has evicted it.
 
     async def _run_in_batches(
-        self, query: Query, plan: list[list[Read]], saved: _SavedPrefix | None, reading: Reading
+        self, query: Query, plan: list[list[Read]], saved: _SavedPrefix | None, result: QueryResult
     ) -> None:
         """Depth first, a batch of nodes at a time. Asking again for the few states that later
         batches and queries go on from costs a token each, and keeps them in the cache."""
@@ -87,14 +87,14 @@ class HybridPortablePath(PortablePath):
         for first, waves in sorted(batches.items()):
             if first:
                 parents = query.trie.open_parents(first)
-                await self._run_wave(query, [Read(node, []) for node in parents], reading)
+                await self._run_wave(query, [Read(node, []) for node in parents], result)
                 if saved:
-                    await self._stop_after(saved, query, reading)
+                    await self._stop_after(saved, query, result)
             for wave in waves.values():
-                await self._run_wave(query, wave, reading)
+                await self._run_wave(query, wave, result)
 
     async def _save_prefix(
-        self, query: Query, shared: int, reading: Reading
+        self, query: Query, shared: int, result: QueryResult
     ) -> _SavedPrefix | None:
         """Saves a state at the end of the prefix that other prompts share, unless one is near.
         Returns the longest saved prefix of this query."""
@@ -111,10 +111,10 @@ class HybridPortablePath(PortablePath):
             saved = _SavedPrefix(query.context[:shared], query.cache_salt)
             self._saved.append(saved)
             try:
-                await self._stop_after(saved, query, reading)
+                await self._stop_after(saved, query, result)
             finally:
                 saved.ready.set()
         return saved
 
-    async def _stop_after(self, saved: _SavedPrefix, query: Query, reading: Reading) -> None:
-        await self._generate(query.context[: len(saved.tokens) + 1], query, reading)
+    async def _stop_after(self, saved: _SavedPrefix, query: Query, result: QueryResult) -> None:
+        await self._generate(query.context[: len(saved.tokens) + 1], query, result)

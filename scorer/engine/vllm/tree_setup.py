@@ -9,16 +9,16 @@ import msgspec
 
 from scorer.engine.tree.messages import (
     KERNELS,
-    SIGHT_CONVOLUTION,
+    MASK_CHECK_CONVOLUTION,
     Opened,
     Opening,
     Pass,
     PassResult,
 )
-from scorer.engine.tree.probe import ProbeFailed, check_logprobs, check_masks
 from scorer.engine.tree.scheduler import RunPass, TreeScheduler
-from scorer.engine.vllm.card import reserved_bytes
+from scorer.engine.tree.self_test import SelfTestFailed, check_logprobs, check_masks
 from scorer.engine.vllm.connection import Connection, WorkerFailed
+from scorer.engine.vllm.gpu_defaults import reserved_bytes
 from scorer.engine.vllm.portable import PortablePath
 from scorer.settings import Settings
 
@@ -62,14 +62,16 @@ async def open_tree_pass(
         opened = await _open(connection, portable, opening)
     except Exception as error:
         await connection.call_worker("close_tree_pass")
-        if isinstance(error, ProbeFailed):
-            raise TreePassRefused(f"its probe failed: {error}", faulty=True) from error
+        if isinstance(error, SelfTestFailed):
+            raise TreePassRefused(f"its self-test failed: {error}", faulty=True) from error
         raise TreePassRefused(str(error)) from error
     for kernel, reason in opened.rejected.items():
         log.warning("Not using %s, so passes are slower but still exact: %s", kernel, reason)
     run_pass = _passes(connection, "run_tree_pass")
     on_gpu = config.device_config.device_type != "cpu"
-    scheduler = TreeScheduler(run_pass, opened.stores, pass_tokens, portable.way, look_ahead=on_gpu)
+    scheduler = TreeScheduler(
+        run_pass, opened.stores, pass_tokens, portable.policy, look_ahead=on_gpu
+    )
     return TreePass(scheduler, opened)
 
 
@@ -79,8 +81,8 @@ async def _open(connection: Connection, portable: PortablePath, opening: Opening
     try:
         if (slots := opened.stores.slots) < 2 * opening.pass_tokens:
             raise TreePassRefused(f"its cache would hold {slots} tokens, under two passes")
-        await _probe(connection, portable, opened)
-    except (TreePassRefused, ProbeFailed, WorkerFailed) as error:
+        await _self_test(connection, portable, opened)
+    except (TreePassRefused, SelfTestFailed, WorkerFailed) as error:
         if not opened.kernels:
             raise
         await connection.call_worker("close_tree_pass")
@@ -108,15 +110,15 @@ def _passes(connection: Connection, method: str, *arguments: object) -> RunPass:
     return run
 
 
-async def _probe(connection: Connection, portable: PortablePath, opened: Opened) -> None:
+async def _self_test(connection: Connection, portable: PortablePath, opened: Opened) -> None:
     config = connection.llm.vllm_config
     model, stores = config.model_config, opened.stores
     for window in opened.windows:
-        see = _passes(connection, "see_through_attention", window)
+        see = _passes(connection, "check_attention_mask", window)
         await check_masks(see, stores, model.max_model_len, window)
     if stores.states:
-        see = _passes(connection, "see_through_recurrence")
-        await check_masks(see, stores, model.max_model_len, None, SIGHT_CONVOLUTION)
+        see = _passes(connection, "check_recurrence_mask")
+        await check_masks(see, stores, model.max_model_len, None, MASK_CHECK_CONVOLUTION)
     # The model itself crosses every window that costs no more than a pass.
     affordable = config.scheduler_config.max_num_batched_tokens
     compare = partial(
@@ -131,12 +133,12 @@ async def _probe(connection: Connection, portable: PortablePath, opened: Opened)
     )
     try:
         await compare()
-    except ProbeFailed as failure:
+    except SelfTestFailed as failure:
         # Either path may be at fault. vLLM without its cache is a third opinion.
         connection.reads_cache = False
         try:
             await compare()
-        except ProbeFailed:
+        except SelfTestFailed:
             connection.reads_cache = True
             raise
         log.warning("vLLM's prefix cache is off, since it changed vLLM's result: %s", failure)

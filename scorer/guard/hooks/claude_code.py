@@ -1,20 +1,35 @@
 """Claude Code lets a hook replace a tool's output, but not a failed tool's error, and it goes on
 if a hook dies. So each check places a hold, and `PostToolBatch` stops the turn if one stays."""
 
+import hashlib
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from scorer.guard.hooks.finding import Checker, Objection
-from scorer.guard.hooks.holds import Hold, place_hold, take_holds
+import msgspec
+
+from scorer.guard.hooks.finding import Checker, Objection, Reply
 from scorer.guard.hooks.output import WITHHELD, emptied, text_of, without_spans
-from scorer.guard.hooks.reply import Reply
+from scorer.settings import cache_folder
 
 STOPPED = (
     "scorer stopped this turn before the model read a tool's result that it could not withhold. "
     "Use /rewind or /clear before you go on, or the model will read it with your next message."
 )
-_UNFINISHED = Hold("scorer: The hook ended before it had checked a tool's output.")
 _FOR_THE_SCREEN = ("originalFile", "structuredPatch", "gitDiff")  # Of Edit and Write.
 _SHORTEST_WITNESS, _LONGEST_WITNESS = 20, 200
+
+
+class Hold(msgspec.Struct):
+    """One hook's note to the last, which can still stop the turn: the model must not get this
+    result. With a `witness`, a piece of the original, only if the result still has that in it."""
+
+    message: str
+    witness: str = ""
+
+
+_UNFINISHED = Hold("scorer: The hook ended before it had checked a tool's output.")
 
 
 def after_tool(event: dict[str, Any], checker: Checker) -> Reply:
@@ -93,3 +108,34 @@ def _witness(original: Any, replacement: Any) -> str:
     lines = (line.partition(": ")[2] or line for line in removed)  # Less any field's name.
     pieces = sorted((line.strip()[:_LONGEST_WITNESS] for line in lines), key=len, reverse=True)
     return next((p for p in pieces if len(p) >= _SHORTEST_WITNESS and p not in kept), "")
+
+
+def place_hold(call_id: str, hold: Hold | None) -> None:
+    """None lifts it. A folder that cannot be written is reported by `take_holds`."""
+    with suppress(OSError):
+        if hold:
+            _path(call_id).write_bytes(msgspec.json.encode(hold))
+        else:
+            _path(call_id).unlink()
+
+
+def take_holds(call_ids: list[str]) -> dict[str, Hold]:
+    """Raises unless a hold could have been placed."""
+    with tempfile.TemporaryFile(dir=_folder(), buffering=0) as trial:
+        trial.write(b"?")
+    holds = {}
+    for call_id in call_ids:
+        if (path := _path(call_id)).exists():
+            holds[call_id] = msgspec.json.decode(path.read_bytes(), type=Hold)
+            path.unlink()
+    return holds
+
+
+def _folder() -> Path:
+    folder = cache_folder() / "holds"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _path(call_id: str) -> Path:
+    return _folder() / hashlib.sha256(call_id.encode()).hexdigest()

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from scorer.errors import ScorerError
 from scorer.guard.hooks import claude_code
-from scorer.guard.hooks.finding import Checker
-from scorer.guard.hooks.reply import Reply
+from scorer.guard.hooks.finding import Checker, Reply
 
 Agent = Literal["claude-code", "codex", "gemini"]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from scorer.api import GuardResult, Source
 from scorer.guard.hooks.output import has_media, text_of
+from scorer.protocol.api import GuardResult, Source
 
 
 @dataclass(frozen=True)
@@ -46,3 +46,10 @@ class Checker:
             f"holds a possible prompt injection (probability {result.probability:.2f})",
             rest=result if result.text is not None and result.spans else None,
         )
+
+
+class Reply(NamedTuple):
+    """An agent reads `answer` only after the exit code 0, and `error` only after the code 2."""
+
+    answer: dict[str, Any] | None = None
+    error: str | None = None

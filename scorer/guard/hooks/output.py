@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from scorer.api import FlaggedSpan
 from scorer.guard.redaction import redacted
+from scorer.protocol.api import FlaggedSpan
 
 WITHHELD = "[withheld by scorer]"
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import ray
 
-from scorer.api import ServedModel
-from scorer.client import SERVED_MODEL
+from scorer.client.client import SERVED_MODEL
+from scorer.client.local import local_service
+from scorer.client.transport import AsyncTransport, Call
 from scorer.errors import ScorerError, Unavailable
 from scorer.jobs.backend import Send, send_all
-from scorer.local import local_service
-from scorer.transport import AsyncTransport, Call
+from scorer.protocol.api import ServedModel
 
 log = logging.getLogger(__name__)
 

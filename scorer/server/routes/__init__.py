@@ -2,22 +2,22 @@
 
 from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.routes import chat, decisions, guard, score, status, tasks, tokens
+from scorer.server.routes import adapters, chat, score, status, tokens
 
 API: list[HTTPRouteHandler] = [
     score.score,
     score.score_batch,
     score.score_states,
-    decisions.system_one,
-    decisions.decisions,
-    guard.guard,
-    guard.guard_states,
+    adapters.system_one,
+    adapters.decisions,
+    adapters.guard,
+    adapters.guard_states,
     chat.chat_completion,
     chat.completion,
     tokens.tokenize,
     tokens.detokenize,
     tokens.tokenizer_info,
-    tasks.tasks,
+    status.tasks,
     status.models,
     status.one_model,
     status.health,

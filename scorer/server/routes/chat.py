@@ -1,7 +1,7 @@
 """/v1/chat/completions and /v1/completions."""
 
 from scorer.chat.completions import begin_completion
-from scorer.chat.relayed import begin_relayed
+from scorer.chat.proxy import begin_proxied
 from scorer.chat.replies import ChatChunk, ChatCompletion, Completion
 from scorer.chat.requests import ChatRequest, CompletionRequest
 from scorer.server.events import EventStream
@@ -14,8 +14,8 @@ async def chat_completion(
     service: Given[Service], asked: Given[ChatRequest]
 ) -> ChatCompletion | EventStream[ChatChunk]:
     """OpenAI's chat completions, with logprobs, tool calls and JSON schemas."""
-    relayed = await begin_relayed(service.model, asked, service.settings.max_batch_items)
-    turn = relayed or await service.assistant.begin(asked)
+    proxied = await begin_proxied(service.model, asked, service.settings.max_batch_items)
+    turn = proxied or await service.chat.begin(asked)
     return EventStream(turn.events()) if asked.stream else await turn.whole()
 
 
@@ -25,5 +25,5 @@ async def completion(
 ) -> Completion | EventStream[Completion]:
     """OpenAI's completions. With `echo` and `logprobs`, the prompt's own logprobs."""
     model, most = service.model, service.settings.max_batch_items
-    work = await begin_relayed(model, asked, most) or await begin_completion(model, asked, most)
+    work = await begin_proxied(model, asked, most) or await begin_completion(model, asked, most)
     return EventStream(work.events()) if asked.stream else await work.whole()

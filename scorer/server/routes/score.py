@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scorer.api import (
+from scorer.protocol.api import (
     BareScore,
     BatchReply,
     BatchRequest,

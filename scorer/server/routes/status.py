@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 from scorer.model import Model
 from scorer.server.handlers import Given
 from scorer.server.service import Service
+from scorer.tasks.outline import Outline
 
 _STARTED = time.time()
 
@@ -76,3 +77,14 @@ async def health(service: Given[Service]) -> Health:
 async def metrics() -> str:
     """Prometheus metrics: scorer's and vLLM's."""
     return generate_latest().decode()
+
+
+class TaskList(Struct):
+    object: Literal["list"]
+    data: list[Outline]
+
+
+@get("/v1/tasks")
+async def tasks(service: Given[Service]) -> TaskList:
+    """Each task that a request may name, without its prompt, examples and fit."""
+    return TaskList("list", service.outlines)

@@ -8,12 +8,10 @@ import msgspec
 from litestar import get
 from msgspec import Struct
 
-from scorer.admission.claim import current_claim
-from scorer.admission.estimate import Estimate
-from scorer.api import Message, TokenId
-from scorer.concurrency import off_loop
-from scorer.errors import InvalidRequest
-from scorer.model import Model
+from scorer.admission.budget import current_budget
+from scorer.admission.cost import Estimate
+from scorer.protocol.api import Message, TokenId
+from scorer.runtime.concurrency import run_in_thread
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 from scorer.text.long_text import encode_in_parts
@@ -65,7 +63,9 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
     model = service.model
     model.check_name(asked.model)
     size = len(msgspec.json.encode(asked))
-    text = await off_loop(lambda: _text(model, asked), characters=size)
+    variables = asked.chat_template_kwargs if asked.messages else None
+    build = functools.partial(service.any_length.build, asked.prompt, asked.messages, variables)
+    text = (await run_in_thread(build, characters=size)).text
     bytes_each = _ID_BYTES + (_SPELLING_BYTES if asked.return_token_strs else 0)
     await model.admit(lambda estimate: estimate.add_listed([(text, 1)], bytes_each))
 
@@ -73,7 +73,7 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
         ids: list[int] = []
         known: dict[int, int] = {}  # One object for each id, however often it occurs.
         for part in encode_in_parts(model.tokenizer, text):
-            current_claim().spent.add(reply_bytes=len(part) * bytes_each)
+            current_budget().spent.add(reply_bytes=len(part) * bytes_each)
             ids += map(known.setdefault, part, part)
         if asked.prompt is not None and asked.add_special_tokens:
             ids = model.tokenizer.with_bos(ids)
@@ -81,15 +81,7 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
         shown = [show(token) for token in ids] if asked.return_token_strs else None
         return Tokenized(len(ids), model.max_tokens, ids, shown)
 
-    return await off_loop(encode, characters=len(text))
-
-
-def _text(model: Model, asked: TokenizeRequest) -> str:
-    if asked.messages is not None and asked.prompt is None:
-        return model.template.render(asked.messages, asked.chat_template_kwargs).text
-    if asked.prompt is not None and asked.messages is None:
-        return model.tokenizer.activate(asked.prompt)
-    raise InvalidRequest("Send exactly one of `prompt` and `messages`.", param="prompt")
+    return await run_in_thread(encode, characters=len(text))
 
 
 @post("/detokenize")
@@ -99,12 +91,12 @@ async def detokenize(service: Given[Service], asked: Given[DetokenizeRequest]) -
     model.check_name(asked.model)
 
     def count(estimate: Estimate) -> None:
-        model.check_token_ids(ids, "tokens")
+        model.prompts.check_token_ids(ids, "tokens")
         for token, times in Counter(token for token in ids).items():  # Lets go of the GIL.
             estimate.add_quoted([(model.tokenizer.show([token]), times)])
 
     await model.admit(count)
-    return Detokenized(await off_loop(lambda: model.tokenizer.decode(ids), tokens=len(ids)))
+    return Detokenized(await run_in_thread(lambda: model.tokenizer.decode(ids), tokens=len(ids)))
 
 
 @get("/tokenizer_info")

@@ -2,12 +2,11 @@
 a model and vLLM's flags, and prints one JSON object."""
 
 import json
-import subprocess
-import sys
+
+from tests.support.forks import run_forked
 
 
 def run_drill(name, *arguments):
-    command = [sys.executable, "-m", f"{__name__}.{name}", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    done = run_forked(f"{__name__}.{name}", *arguments)
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(done.stdout.splitlines()[-1])

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import msgspec
 import torch
 
-from scorer.engine.choose import start_engine
+from scorer.engine.factory import start_engine
 from scorer.engine.interface import Query
 from scorer.engine.trie import Trie
 from scorer.errors import ScorerError
@@ -96,7 +96,7 @@ def break_worker(worker, fault):
 
 
 async def outcomes(model, dtype, faults):
-    from scorer.engine.vllm.sampler_probe import probe_sampler
+    from scorer.engine.vllm.sampler_check import check_sampler
     from scorer.engine.vllm.tree_setup import TreePassRefused, open_tree_pass
     from scorer.engine.vllm.worker.extension import ScorerWorker
 
@@ -124,7 +124,7 @@ async def outcomes(model, dtype, faults):
         for fault in faults:
             await connection.call_worker("break_worker", fault)
             try:
-                await probe_sampler(connection)
+                await check_sampler(connection)
                 await open_tree_pass(connection, engine.portable, settings)
                 found[fault] = "opened"
             except (TreePassRefused, ScorerError) as refusal:

@@ -270,11 +270,11 @@ def record_kernel(
 
 @triton.jit
 def save_kernel(
-    Scratch: tensor, Tails: tensor, States: tensor, History: tensor, Kept: tensor,
+    Scratch: tensor, Tails: tensor, States: tensor, History: tensor, CachedWork: tensor,
     CHANNELS: constexpr, EXTRA: constexpr, STATE: constexpr, TAIL: constexpr, BLOCK: constexpr,
 ) -> None:  # fmt: skip
     scratch = tl.program_id(0).to(tl.int64)
-    place = tl.load(Kept + scratch).to(tl.int64) - 1
+    place = tl.load(CachedWork + scratch).to(tl.int64) - 1
     if place < 0:
         return
     at = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)

@@ -1,4 +1,4 @@
-"""Fused stand-ins for small layers on a CPU. vLLM leaves that to its compiler, which a pass
+"""Fused forwards for small layers on a CPU. vLLM leaves that to its compiler, which a pass
 skips."""
 
 from collections.abc import Callable

@@ -1,6 +1,10 @@
 """The methods that scorer adds to vLLM's worker. vLLM imports this in the worker's process."""
 
+import ctypes
 import gc
+import platform
+import threading
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,15 +13,17 @@ import torch
 from vllm import envs
 
 from scorer.engine.tree.messages import Opening, Pass
-from scorer.engine.vllm.worker.cpu_fixes import fix_one_token_convolution, fix_rotation_by_head
-from scorer.engine.vllm.worker.four_bit_fix import unpack_where_no_kernel
-from scorer.engine.vllm.worker.heap import tune_heap
-from scorer.engine.vllm.worker.sampler_fix import fix_sampler
-from scorer.lifeline import exit_with_owner
+from scorer.engine.vllm.worker.patches.cpu import (
+    fix_one_token_convolution,
+    fix_rotation_by_head,
+    unpack_where_no_kernel,
+)
+from scorer.engine.vllm.worker.patches.sampler import fix_sampler
+from scorer.runtime.parent_watch import exit_with_owner
 
 if TYPE_CHECKING:
+    from scorer.engine.forward.mask_check import MaskCheck
     from scorer.engine.forward.runner import TreeRunner
-    from scorer.engine.forward.sight import Sight
 
 # At import, because that is the only moment of ours before the weights are loaded.
 exit_with_owner()
@@ -25,6 +31,7 @@ with suppress(ImportError):  # Only quantised models need it.
     unpack_where_no_kernel()
 
 _PASS = msgspec.msgpack.Decoder(Pass)
+_TRIM_SECONDS = 20
 
 
 def activation_bytes(worker: Any) -> int:
@@ -40,7 +47,7 @@ class ScorerWorker:
     vllm_config: Any
     device: Any
     _tree: "TreeRunner"
-    _sight: "Sight"
+    _mask_check: "MaskCheck"
 
     def prepare_for_scoring(self) -> int:
         """Returns how many groups of layers have cache blocks of their own."""
@@ -58,19 +65,19 @@ class ScorerWorker:
 
     def open_tree_pass(self, encoded: bytes) -> bytes:
         # Only now, so that a vLLM whose internals have moved costs the tree pass and no more.
+        from scorer.engine.forward.mask_check import MaskCheck
         from scorer.engine.forward.runner import TreeRunner
-        from scorer.engine.forward.sight import Sight
         from scorer.engine.vllm.worker.model import VllmModel
 
         opening = msgspec.msgpack.decode(encoded, type=Opening)
         reserved = opening.reserved_bytes + activation_bytes(self)
         model = VllmModel(self.model_runner.get_model(), self.vllm_config, self.device)
         self._tree = TreeRunner(model, msgspec.structs.replace(opening, reserved_bytes=reserved))
-        self._sight = Sight(self._tree)
+        self._mask_check = MaskCheck(self._tree)
         return msgspec.msgpack.encode(self._tree.opened)
 
     def close_tree_pass(self) -> None:
-        for name in ("_tree", "_sight"):
+        for name in ("_tree", "_mask_check"):
             vars(self).pop(name, None)
         gc.collect()
         if self.device.type != "cpu":
@@ -79,8 +86,29 @@ class ScorerWorker:
     def run_tree_pass(self, encoded: bytes) -> bytes:
         return msgspec.msgpack.encode(self._tree.run(_PASS.decode(encoded)))
 
-    def see_through_attention(self, encoded: bytes, window: int | None) -> bytes:
-        return msgspec.msgpack.encode(self._sight.through_attention(_PASS.decode(encoded), window))
+    def check_attention_mask(self, encoded: bytes, window: int | None) -> bytes:
+        return msgspec.msgpack.encode(
+            self._mask_check.through_attention(_PASS.decode(encoded), window)
+        )
 
-    def see_through_recurrence(self, encoded: bytes) -> bytes:
-        return msgspec.msgpack.encode(self._sight.through_recurrence(_PASS.decode(encoded)))
+    def check_recurrence_mask(self, encoded: bytes) -> bytes:
+        return msgspec.msgpack.encode(self._mask_check.through_recurrence(_PASS.decode(encoded)))
+
+
+def tune_heap() -> None:
+    """For a model on a CPU."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    # Otherwise glibc returns each large activation to the kernel, and faults it in again.
+    trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+    for option in (trim_threshold, mmap_threshold):
+        libc.mallopt(option, 2**29)
+    threading.Thread(target=_return_holes, args=(libc,), name="trim", daemon=True).start()
+
+
+def _return_holes(libc: ctypes.CDLL) -> None:
+    """Passes of many sizes leave holes in the heap, which would stay resident."""
+    while True:
+        time.sleep(_TRIM_SECONDS)
+        libc.malloc_trim(0)

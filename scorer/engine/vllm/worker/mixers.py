@@ -15,7 +15,7 @@ Mix = Callable[..., Any]
 
 def _attention(module: Any) -> Mixer:
     if module.attn_type != "decoder" or module.use_alibi_sqrt:
-        raise TypeError(f"it has no stand-in for the kind of attention in {module.layer_name}")
+        raise TypeError(f"it has no tree form of the kind of attention in {module.layer_name}")
     # A composite back end keeps these only in its parts.
     parts = module.impl.get_impl_variants()
     cap, slopes, sinks = (
@@ -112,7 +112,7 @@ def find_mixers(config: Any) -> list[Mixer]:
     for name, module in config.compilation_config.static_forward_context.items():
         if isinstance(module, AttentionLayerBase):
             if (kind := type(module).__name__) not in _MIXERS:
-                raise TypeError(f"it has no stand-in for {kind} layers, such as {name}")
+                raise TypeError(f"it has no tree form of {kind} layers, such as {name}")
             found[name] = _MIXERS[kind](module)
             if shared := getattr(module, "kv_sharing_target_layer_name", None):
                 found[name].layer.shares = found[shared].layer

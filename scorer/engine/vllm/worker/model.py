@@ -8,8 +8,7 @@ from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
 
 from scorer.engine.forward.head import likeliest
-from scorer.engine.forward.model import Fusion
-from scorer.engine.forward.standing_in import StandIn, standing_in
+from scorer.engine.forward.model import Fusion, MethodPatch, patch_methods
 from scorer.engine.vllm.worker.cpu_forwards import quicker_forwards
 from scorer.engine.vllm.worker.llama_layer import LlamaLayer
 from scorer.engine.vllm.worker.mixers import NoMetadata, find_mixers
@@ -51,7 +50,7 @@ class VllmModel:
 
     def logits(self, hidden: Any, rows: Any, ids: Any, most: int) -> Any:
         head = refined_head(self.vocab_size, rows, ids, most)
-        with standing_in([(each, "_apply_head", head) for each in self._rough]):
+        with patch_methods([(each, "_apply_head", head) for each in self._rough]):
             return self._model.compute_logits(hidden)
 
     def fusions(self) -> list[Fusion]:
@@ -59,10 +58,10 @@ class VllmModel:
 
         return find_fusions(self._model)
 
-    def cpu_stand_ins(self, tapped: Collection[int | None]) -> list[StandIn]:
+    def cpu_patches(self, read_layers: Collection[int | None]) -> list[MethodPatch]:
         forwards = dict(self._quicker)
         for depth, layer in self._llama_layers.items():
-            if depth not in tapped:
+            if depth not in read_layers:
                 forwards[self.decoder[depth]] = layer.forward
         return [(module, "forward", forward) for module, forward in forwards.items()]
 

@@ -1,0 +1,1 @@
+"""Other request formats, answered by a predictor: typed decisions and /v1/guard."""

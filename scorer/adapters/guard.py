@@ -1,0 +1,32 @@
+"""/v1/guard: the prediction of the service's guard, as a verdict on a text."""
+
+from scorer.guard.redaction import redacted
+from scorer.predict.compile import compile_task, served_guard
+from scorer.predict.predictor import Input
+from scorer.protocol.api import GuardRequest, GuardResult, ScoreRequest
+from scorer.runtime.concurrency import run_in_thread
+from scorer.scoring.scorer import Scorer
+from scorer.tasks.task import INJECTION, Task
+
+
+async def check_text(scorer: Scorer, guard: Task, request: GuardRequest) -> GuardResult:
+    task = served_guard(guard, request.source, request.threshold)
+    plan = compile_task(task, scorer).plan(Input(ScoreRequest(), {"text": request.text}))
+    await scorer.model.admit(plan.count)
+    found = await plan.run()
+    probability, spans, text = found.probabilities[INJECTION], found.spans or [], None
+    if request.redact:
+        passages = ((span.start, span.end) for span in spans)
+        text = await run_in_thread(lambda: redacted(request.text, passages), tokens=len(spans))
+    assert task.threshold is not None and found.method
+    return GuardResult(
+        model=scorer.model.name,
+        probability=probability,
+        threshold=task.threshold,
+        flagged=probability >= task.threshold,
+        warnings=found.warnings,
+        windows=found.windows or [],
+        method=found.method,
+        spans=spans,
+        text=text,
+    )

@@ -1,0 +1,1 @@
+"""Calls a service, or starts a private one."""

@@ -1,0 +1,1 @@
+"""Labelled rows: what their gold values mean, and a first task for them."""

@@ -1,1 +1,0 @@
-"""Typed decisions: thin layers over lettered questions."""

@@ -1,0 +1,1 @@
+"""Corrections to bugs in vLLM's worker."""

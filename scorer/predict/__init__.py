@@ -1,0 +1,1 @@
+"""Runs a task. `compile.py` makes it a predictor, and `dispatch.py` brings it requests."""

@@ -1,0 +1,62 @@
+"""The guard without a probe: its task's question, which can only point at whole windows."""
+
+from dataclasses import dataclass
+
+from scorer.guard.normalize import normalize_text
+from scorer.predict.predictor import Input, Plan, Predictor
+from scorer.protocol.api import FlaggedSpan, Notice, WindowScore
+from scorer.runtime.concurrency import run_in_thread
+from scorer.scoring.prediction import Prediction
+from scorer.tasks.placeholders import text_of
+from scorer.tasks.task import INJECTION
+
+_UNFITTED = Notice(
+    "unfitted_guard",
+    "This task asks a question that was not fitted, which is near chance on small models. Use the "
+    "task `guard`, or fit this one to labelled rows with `scorer calibrate`.",
+)
+
+
+@dataclass(frozen=True)
+class GuardQuestion:
+    """Shows `inner` the text with its hidden characters undone."""
+
+    inner: Predictor
+    threshold: float
+    digest: str
+    is_fitted: bool
+
+    def plan(self, given: Input) -> Plan[Prediction]:
+        return Plan(self.inner.plan(given).count, lambda: self._run(given))
+
+    async def _run(self, given: Input) -> Prediction:
+        text = text_of(given.values, "text")
+        # Escapes stay, so that ordinary text gets the values that a stored fit was made for.
+        plain = await run_in_thread(
+            lambda: normalize_text(text, escapes=False), characters=len(text)
+        )
+        prediction = await self.inner.plan(given.with_values({"text": plain.text})).run()
+        whole = WindowScore(0, len(plain.text), prediction.probabilities[INJECTION])
+        prediction.windows = [
+            WindowScore(plain.origin(w.start) if w.start else 0, plain.origin(w.end), w.probability)
+            for w in prediction.windows or [whole]
+        ]
+        prediction.spans = _flagged(prediction.windows, self.threshold)
+        prediction.method, prediction.guard = "question", self.digest
+        if not self.is_fitted:
+            prediction.warnings.append(_UNFITTED)
+        return prediction
+
+
+def _flagged(windows: list[WindowScore], threshold: float) -> list[FlaggedSpan]:
+    """Flagged windows that touch become one span."""
+    spans: list[FlaggedSpan] = []
+    for window in sorted(windows, key=lambda window: window.start):
+        if window.probability < threshold or window.start == window.end:
+            continue
+        if spans and window.start <= (last := spans[-1]).end:
+            last.end = max(last.end, window.end)
+            last.probability = max(last.probability, window.probability)
+        else:
+            spans.append(FlaggedSpan(window.start, window.end, window.probability))
+    return spans

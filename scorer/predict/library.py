@@ -1,0 +1,80 @@
+"""Finds the task that a request means: one that is served, written out, or named by its digest."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from scorer.admission.cost import TooCostly
+from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.predict.compile import compile_task, served_guard
+from scorer.predict.predictor import Predictor
+from scorer.predict.task_cache import DIGEST, TaskCache
+from scorer.scoring.scorer import Scorer
+from scorer.tasks.parsing import parse_task
+from scorer.tasks.task import GUARD, Task
+
+MAX_TASK_PARTS = 2**18
+
+
+class TaskLibrary:
+    """A service's tasks. One that was fitted on another model stops the start."""
+
+    def __init__(self, tasks: dict[str, Task], scorer: Scorer) -> None:
+        self.tasks, self.cache = tasks, TaskCache()
+        self.compile = partial(compile_task, scorer=scorer, guard=tasks[GUARD])
+        self.served = {None: self.compile(None)} | {n: self.compile(t) for n, t in tasks.items()}
+
+
+class TaskLookup:
+    """For one request. A task that its items share is read and compiled once."""
+
+    def __init__(self, library: TaskLibrary) -> None:
+        self._library = library
+        self._parts = 0
+        self._found: dict[int, Predictor | ScorerError] = {}
+
+    def predictor(self, given: str | dict[str, Any] | None) -> Predictor:
+        if given == GUARD:
+            served_guard(self._library.tasks[GUARD])  # Refuses one that was never fitted.
+        if given is None or (isinstance(given, str) and given in self._library.served):
+            return self._library.served[given]
+        if id(given) not in self._found:
+            try:
+                self._found[id(given)] = self._library.compile(self.task(given))
+            except TooCostly:
+                raise
+            except ScorerError as error:
+                self._found[id(given)] = error
+        if isinstance(found := self._found[id(given)], ScorerError):
+            raise found.with_traceback(None)
+        return found
+
+    def task(self, given: str | dict[str, Any]) -> Task:
+        library = self._library
+        if isinstance(given, dict):
+            self._count_parts(given)
+            library.cache.keep(given, task := parse_task(given))
+            return task
+        if given in library.tasks:
+            return library.tasks[given]
+        if given.startswith(DIGEST):
+            return library.cache.find(given)
+        raise InvalidRequest(
+            f"There is no task {quoted(given)}. This service has: {', '.join(library.tasks)}. Add "
+            "one with `scorer serve --task NAME=FILE`.",
+            param="task",
+            code="task_not_found",
+        )
+
+    def _count_parts(self, task: object) -> None:
+        """Each is a step in reading a task, which must be done before its cost can be known."""
+        text = msgspec.json.encode(task).replace(b'\\"', b"")
+        self._parts += text.count(b'"') // 2 + text.count(b"{") + text.count(b"}")
+        if self._parts > MAX_TASK_PARTS:
+            raise TooCostly(
+                f"has tasks with {self._parts:,} strings and braces",
+                MAX_TASK_PARTS,
+                "a task that is served by name has none",
+                "invalid_task",
+            )

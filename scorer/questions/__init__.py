@@ -1,1 +1,0 @@
-"""Answers a score request, applying its task if it has one."""

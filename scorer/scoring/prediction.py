@@ -1,0 +1,79 @@
+"""An answer on its way up from the model, and the reply that is made of it."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
+
+from scorer.protocol.api import (
+    BareScore,
+    CandidateScore,
+    FlaggedSpan,
+    GuardMethod,
+    Notice,
+    Score,
+    TokenLogprob,
+    Usage,
+    WindowScore,
+)
+from scorer.scoring.probabilities import expected_value
+
+
+class TokenDetail(Struct):
+    """The fields of a score that come from its candidates' tokens."""
+
+    candidates: list[CandidateScore]
+    candidate_mass: float
+    separator: str
+    omitted_mass: float | None = None
+    top_logprobs: list[TokenLogprob] | None = None
+    token_id_logprobs: list[float] | None = None
+
+
+@dataclass
+class Prediction:
+    """Each wrapper round a predictor changes its own part of this, in place."""
+
+    probabilities: dict[str, float]
+    usage: Usage
+    warnings: list[Notice] = field(default_factory=list)
+    detail: TokenDetail | None = None  # None if only hidden states were read.
+    fit_logprobs: list[float] = field(default_factory=list)  # Of the token ids that a fit reads.
+    decided: str | None = None  # The choice, if a threshold has made it.
+    abstained: bool | None = None
+    windows: list[WindowScore] | None = None
+    method: GuardMethod | None = None  # This and the next two come only from a guard.
+    spans: list[FlaggedSpan] | None = None
+    guard: str | None = None
+
+    @property
+    def choice(self) -> str:
+        shares = self.probabilities
+        return max(shares, key=shares.__getitem__) if self.decided is None else self.decided
+
+    def reply(self, model: str) -> Score:
+        detail = self.detail
+        for entry in detail.candidates if detail else ():
+            entry.probability = self.probabilities[entry.candidate]
+        has_every_label = not detail or detail.omitted_mass is None
+        return (Score if detail else BareScore)(
+            id=f"score-{secrets.token_hex(12)}",
+            object="score",
+            model=model,
+            choice=self.choice,
+            probabilities=self.probabilities,
+            **(asdict(detail) if detail else {"candidates": []}),
+            windows=self.windows,
+            expected_value=expected_value(self.probabilities) if has_every_label else None,
+            abstained=self.abstained,
+            method=self.method,
+            spans=self.spans,
+            guard=self.guard,
+            usage=self.usage,
+            warnings=self.warnings,
+        )
+
+
+def total_usage(usages: list[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(astuple, usages), strict=True)))

@@ -1,0 +1,1 @@
+"""Fits the guard's probe to a model, on texts that it composes itself."""

@@ -28,12 +28,9 @@ from scorer.runtime.trace import current_trace
 DEFAULT_TOKENS = 16
 
 
-async def begin_completion(
-    model: Model, request: CompletionRequest, max_choices: int
-) -> "TextCompletion":
+async def begin_completion(model: Model, request: CompletionRequest) -> "TextCompletion":
     """Everything that can refuse the request happens here, before the model is asked."""
-    model.check_name(request.model)
-    prompts = await run_in_thread(lambda: split_prompts(request, max_choices))
+    prompts = await run_in_thread(lambda: split_prompts(model, request))
     most = DEFAULT_TOKENS if request.max_tokens is None else request.max_tokens
     await model.admit(
         lambda estimate: count_choices(estimate, request, prompts, min(most, model.max_tokens))
@@ -167,7 +164,7 @@ def prompt_ids(model: Model, prompt: str | list[int]) -> list[int]:
     return prompt
 
 
-def split_prompts(request: CompletionRequest, max_choices: int) -> list[str | list[int]]:
+def split_prompts(model: Model, request: CompletionRequest) -> list[str | list[int]]:
     given: Any = "" if request.prompt is None else request.prompt
     kinds = set(map(type, given)) if isinstance(given, list) else {int}
     prompts: list[str | list[int]] = [given] if kinds == {int} else given
@@ -177,9 +174,11 @@ def split_prompts(request: CompletionRequest, max_choices: int) -> list[str | li
             "ids. No array may be empty.",
             param="prompt",
         )
-    if (count := len(prompts) * (request.n or 1)) > max_choices:
+    if (count := len(prompts) * (request.n or 1)) > (
+        limit := model.admission.settings.max_batch_items
+    ):
         raise InvalidRequest(
-            f"`prompt` and `n` ask for {count:,} choices; the limit is {max_choices:,} "
+            f"`prompt` and `n` ask for {count:,} choices; the limit is {limit:,} "
             "(--max-batch-items).",
             param="prompt",
             code="too_many_items",

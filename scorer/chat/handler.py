@@ -35,7 +35,6 @@ class ChatHandler:
 
     async def begin(self, request: ChatRequest) -> ChatStream:
         """Everything that can refuse the request happens here, before the model is asked."""
-        self._model.check_name(request.model)
         with current_trace().stage("tokenise"):
             *finer, last = Detail if request.has_loose_schema else [Detail.FULL]
             for detail in (*finer, last):

@@ -29,14 +29,13 @@ from scorer.text.template import message_text
 
 
 async def begin_proxied(
-    model: Model, request: ChatRequest | CompletionRequest, max_choices: int
+    model: Model, request: ChatRequest | CompletionRequest
 ) -> "ProxiedReply | None":
     """None if the engine is no proxy. Only the fields that scorer knows are passed on."""
     if not isinstance(engine := model.engine, Proxy):
         return None
-    model.check_name(request.model)
     request = msgspec.structs.replace(request, cache_salt=None)  # It goes on only with the key's.
-    given = await run_in_thread(lambda: _prompts(model, request, max_choices))
+    given = await run_in_thread(lambda: _prompts(model, request))
     cap = getattr(request, "max_completion_tokens", None) or request.max_tokens
     most = min(model.max_tokens if cap is None else cap, model.max_tokens)
     await model.admit(lambda estimate: count_choices(estimate, request, given, most))
@@ -47,12 +46,10 @@ async def begin_proxied(
     return ProxiedReply(model, proxied, engine.proxy(proxied), given)
 
 
-def _prompts(
-    model: Model, request: ChatRequest | CompletionRequest, max_choices: int
-) -> list[str | list[int]]:
+def _prompts(model: Model, request: ChatRequest | CompletionRequest) -> list[str | list[int]]:
     """For admission, which comes before the work of encoding."""
     if isinstance(request, CompletionRequest):
-        return split_prompts(request, max_choices)
+        return split_prompts(model, request)
     model.prompts.check_messages(
         request.messages
     )  # Refuses an image's URL, which that server would fetch.

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from scorer.cli.target import Target
-from scorer.client.transport import Transport
 from scorer.errors import ScorerError
 from scorer.protocol.api import LabelsAre
 from scorer.tables.input_file import FORMATS, InputFile
@@ -155,7 +154,7 @@ def check_output(path: Path, flag: str, inputs: Iterable[object], may_replace: b
         raise ScorerError(f"{path} is the input, or is in use here. Choose another {flag}.")
     if path.is_file() and not may_replace:
         raise ScorerError(f"{path} exists. Choose another {flag}, or pass --overwrite.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not os.access(path if flag == "--report" and path.exists() else path.parent, os.W_OK):
         raise ScorerError(f"Cannot write {path}: its folder is missing, or it is read-only.")
 
 
@@ -173,26 +172,12 @@ def named_task(source: str, target: Target) -> "Task":
     )
     if target.model or is_file or source in BUILT_IN:
         return load_task(source)
-    with target.reach() as address:
-        transport = Transport(address.url, address.api_key)
     try:
-        with transport.http:
-            served = transport.send(SERVED_TASKS)
+        with target.reach() as address:
+            served = address.fetch(SERVED_TASKS)
         if source in served:
             return served_task(served[source])
         problem = f"the service has only these tasks: {', '.join(served)}."
     except ScorerError as error:
         problem = f"the service did not give it. {error.message}"
     raise ScorerError(f"Cannot use the task {source}: There is no such file, and {problem}")
-
-
-def whole_task(source: str, target: Target) -> "Task":
-    """For a command that writes a new task from this one."""
-    from scorer.tasks.outline import ServedTask
-
-    if isinstance(task := named_task(source, target), ServedTask):
-        raise ScorerError(
-            f"The service does not give out the prompt of {source}, which a fitted task must "
-            "hold. Give the task's file as --task."
-        )
-    return task

@@ -8,13 +8,16 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
 from scorer.client.client import Client
+from scorer.client.transport import Call, Transport
 from scorer.errors import Unavailable
 from scorer.runtime.parent_watch import owner_environment
 
+T = TypeVar("T")
 _STOP_SECONDS = 20
 
 
@@ -22,6 +25,11 @@ _STOP_SECONDS = 20
 class Address:
     url: str
     api_key: str | None
+
+    def fetch(self, call: Call[T]) -> T:
+        transport = Transport(self.url, self.api_key)
+        with transport.http:
+            return transport.send(call)
 
 
 class _LogLine(msgspec.Struct):

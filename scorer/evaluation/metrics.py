@@ -120,10 +120,6 @@ class Roc:
         return OperatingPoint(float(self.recalls[best]), rate, float(expit(cut)), cut)
 
 
-def auc(positive: ArrayLike, log_odds: ArrayLike) -> float:
-    return Roc(positive, log_odds).auc()
-
-
 def mae(predicted: ArrayLike, gold: ArrayLike) -> float:
     return float(np.abs(np.subtract(predicted, gold)).mean())
 

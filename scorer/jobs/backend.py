@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from scorer.client.client import SERVED_MODEL
 from scorer.client.local import Address
-from scorer.client.transport import AsyncTransport, Call, Transport
+from scorer.client.transport import AsyncTransport, Call
 from scorer.errors import ScorerError
 from scorer.protocol.api import Score, ServedModel
 
@@ -32,9 +32,7 @@ class ServiceBackend:
     def __init__(self, address: Address, in_flight: int = IN_FLIGHT) -> None:
         self._address = address
         self.in_flight = in_flight
-        transport = Transport(address.url, address.api_key)
-        with transport.http:
-            self.served = transport.send(SERVED_MODEL)
+        self.served = address.fetch(SERVED_MODEL)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:

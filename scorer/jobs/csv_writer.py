@@ -93,30 +93,28 @@ class CsvWriter:
 
     def outcome(self, record: bytes) -> Outcome:
         """Without a reply column, it holds only what an evaluation needs."""
-        _, choice, _, *cells, error = self._cells(record)[len(self._columns) :]
-        if error:
-            return ScorerError(error)
-        if "reply" in self._extras:
-            return score_in(msgspec.json.decode(cells[-1]))
-        _, _, codes, *extras = cells[len(self._labels or [None]) :]
-        shares = (
-            {label: float(p) for label, p in zip(self._labels, cells, strict=False) if p}
-            if self._labels
-            else msgspec.json.decode(cells[0], type=dict[str, float])
-        )
+        cells = self._added_cells(record)
+        if cells["error"]:
+            return ScorerError(cells["error"])
+        if "reply" in cells:
+            return score_in(msgspec.json.decode(cells["reply"]))
+        if self._labels:
+            shares = {label: float(p) for label in self._labels if (p := cells[f"p({label})"])}
+        else:
+            shares = msgspec.json.decode(cells["probabilities"], type=dict[str, float])
         if len(shares) < len(self._labels or ()) and "omitted_mass" not in self._extras:
             raise ValueError("A probability is missing.")
-        abstained = dict(zip(self._extras, extras, strict=True)).get("abstained")
+        abstained = cells.get("abstained")
         return BareScore(
             id="",
             object="score",
             model="",
-            choice=list(shares)[list(map(_cell, shares)).index(choice)],
+            choice=list(shares)[list(map(_cell, shares)).index(cells["choice"])],
             probabilities=shares,
             candidates=[],
             abstained=abstained.lower() == "true" if abstained else None,
             usage=Usage(0, 0, 0, 0),
-            warnings=[Notice(code, "") for code in codes.split()],
+            warnings=[Notice(code, "") for code in cells["warnings"].split()],
         )
 
     def is_torn(self, record: bytes, due: Iterator[Row]) -> bool:

@@ -1,11 +1,12 @@
 """A whole job: skips what is done, scores the rest, writes it and shows progress."""
 
 import logging
-import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
+
+from tqdm import tqdm
 
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Outcome
@@ -53,21 +54,21 @@ def run_job(
                 "--output."
             )
         if output and not guard:
-            output.record_guard(digest)
+            output.update_state(guard=digest)
         guard = digest
 
     def answer(
         rows: Iterable[Row], total: int, done: int = 0
     ) -> Generator[tuple[Row, Any], None, None]:
         with (
-            progress(total, done) as advance,
+            progress(total, done) as bar,
             closing(answer_rows(backend, work, rows, keep_going)) as answered,
         ):
             for row, outcome in answered:
                 if task and isinstance(outcome, Score) and outcome.guard:
                     check_guard(outcome.guard)
                 yield row, outcome
-                advance()
+                bar.update()
 
     done = 0
     if output:
@@ -122,27 +123,7 @@ def _saying_what_next(table: Table, output: Output | None) -> Iterator[None]:
         raise ScorerError(" ".join(said)) from None
 
 
-@contextmanager
-def progress(total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each row. Draws only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-    from rich.text import Text
-
-    class Rate(bars.ProgressColumn):
-        def render(self, task: bars.Task) -> Text:
-            return Text(f"{task.speed:,.1f} rows/s" if task.speed else "")
-
-    columns = (
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        Rate(),
-        bars.TimeRemainingColumn(),
-        "left",
-    )
-    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-        line = bar.add_task("", total=total, completed=done)
-        yield lambda: bar.advance(line)
+def progress(total: int, done: int = 0) -> Any:
+    """A bar to `update` after each row. It is drawn only on a terminal."""
+    layout = "{bar} {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left"
+    return tqdm(total=total, initial=done, unit=" rows", bar_format=layout, disable=None)

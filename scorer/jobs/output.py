@@ -127,7 +127,7 @@ class Output:
             self._record(model, unchecked_from=1)  # Nothing says how those rows were scored.
 
     def _record(self, model: ServedModel, **fields: Any) -> None:
-        self._update(
+        self.update_state(
             version=STATE_VERSION,
             model=model.name,
             precision=model.precision,
@@ -136,10 +136,7 @@ class Output:
             **fields,
         )
 
-    def record_guard(self, digest: str) -> None:
-        self._update(guard=digest)
-
-    def _update(self, **fields: Any) -> None:
+    def update_state(self, **fields: Any) -> None:
         self.state = replace(self.state, **fields)
         if self.resumable:
             write_state(self._path, self.state)
@@ -162,7 +159,7 @@ class Output:
                     reached = row.number + 1
             except (ScorerError, KeyboardInterrupt) as error:
                 stop = error  # The state may move on only once the new lines are in place.
-        self._update(unchecked_from=reached if stop else None)
+        self.update_state(unchecked_from=reached if stop else None)
         if changed:
             said = f"Rows whose answer changed: {changed:,}."
             log.warning("%s %s%s has the output as it was.", said, self._path, _OLD_COPY)

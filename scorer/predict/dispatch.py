@@ -27,6 +27,7 @@ from scorer.runtime.concurrency import map_together, raise_request_size, run_in_
 from scorer.scoring.prediction import Prediction
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.readouts import SINGLE
+from scorer.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -34,8 +35,9 @@ T = TypeVar("T")
 class Dispatcher:
     """Its methods take unchecked data, because a task needs to know which fields were sent."""
 
-    def __init__(self, scorer: Scorer, library: TaskLibrary) -> None:
-        self._scorer, self._model, self._library = scorer, scorer.model, library
+    def __init__(self, scorer: Scorer, tasks: dict[str, Task]) -> None:
+        self._scorer, self._model = scorer, scorer.model
+        self._library = TaskLibrary(tasks, scorer)
 
     async def score(self, fields: Any) -> Score:
         return await self._score(fields, self._lookup([fields]))

@@ -22,6 +22,7 @@ from scorer.admission.cost import Cost
 from scorer.protocol.decoding import convert
 from scorer.runtime.concurrency import run_in_thread
 from scorer.server.events import EventStream
+from scorer.server.service import Service
 
 T = TypeVar("T")
 
@@ -39,8 +40,10 @@ async def _encode_reply(response: Response[Any]) -> Response[Any]:
 post = partial(litestar.post, status_code=200, after_request=_encode_reply)
 
 
-async def decode_body(request: Request[Any, Any, Any]) -> Any:
+async def decode_body(request: Request[Any, Any, Any], service: Given[Service]) -> Any:
     """Provides `asked`. Litestar's own `data` would coerce "3" to 3."""
     kind = request.route_handler.parsed_fn_signature.parameters["asked"].annotation
     value = request.scope["state"].pop("json")
-    return value if kind is Any else await run_in_thread(lambda: convert(value, kind))
+    asked = value if kind is Any else await run_in_thread(lambda: convert(value, kind))
+    service.model.check_name(getattr(asked, "model", None))
+    return asked

@@ -6,7 +6,6 @@ from scorer.chat.handler import ChatHandler
 from scorer.engine.interface import Engine
 from scorer.model import Model
 from scorer.predict.dispatch import Dispatcher
-from scorer.predict.library import TaskLibrary
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
 from scorer.tasks.outline import outline_of
@@ -21,7 +20,7 @@ class Service:
         self.outlines = [outline_of(name, task) for name, task in tasks.items()]
         self.model = Model(engine, settings)
         self.scorer = Scorer(self.model, settings)
-        self.dispatcher = Dispatcher(self.scorer, TaskLibrary(tasks, self.scorer))
+        self.dispatcher = Dispatcher(self.scorer, tasks)
         # For /tokenize, whose text the model never reads.
         self.any_length = PromptBuilder(engine.tokenizer, sys.maxsize, engine.info.vocab_size)
         self.chat = ChatHandler(self.model)

@@ -95,7 +95,7 @@ def _figures(logs: Floats, gold: Ints, fixed_labels: int) -> dict[str, float]:
         "ece": metrics.ece(np.exp(logs.max(axis=1)), correct),
     }
     if fixed_labels == len(set(gold)) == 2:
-        figures["auc"] = metrics.auc(gold == 1, logs[:, 1] - logs[:, 0])
+        figures["auc"] = metrics.Roc(gold == 1, logs[:, 1] - logs[:, 0]).auc()
     return figures
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scorer.client.transport import Call, error_in
-from scorer.errors import ErrorReply, ScorerError
+from scorer.errors import ScorerError
 from scorer.jobs.backend import Backend, Send
 from scorer.jobs.driver import progress
 from scorer.jobs.items import task_input
@@ -78,7 +78,17 @@ class Asker:
         return " " if is_spaced else ""
 
     def layers(self) -> StatesReply | None:
-        return HiddenStateWork(self._task).layers(self._backend)
+        """Which layers the service reads. None if it reads none."""
+
+        async def ask() -> StatesReply | ScorerError:
+            async with self._backend.connect() as send:
+                return await HiddenStateWork(self._task).ask(send, [])
+
+        if isinstance(reply := asyncio.run(ask()), StatesReply):
+            return reply
+        if reply.code != "no_hidden_states":
+            raise reply
+        return None
 
     def states(
         self, rows: Sequence[Row], layers: StatesReply, errors: dict[int, str]
@@ -127,11 +137,11 @@ class Asker:
             work = CachedWork(work, self._store, (backend.served, setting), read)
         try:
             with (
-                progress(len(rows)) as advance,
+                progress(len(rows)) as bar,
                 closing(answer_rows(backend, work, rows, self._keep_going)) as answered,
             ):
                 for row, answer in answered:
-                    advance()
+                    bar.update()
                     if isinstance(answer, ScorerError):
                         errors[row.number] = answer.message
                     else:
@@ -179,36 +189,21 @@ class HiddenStateWork:
     def __init__(self, task: Task) -> None:
         self._task, self._columns, self._data = task, task.columns(), task.as_data()
 
-    def layers(self, backend: Backend) -> StatesReply | None:
-        """Which layers the service reads. None if it reads none."""
-
-        async def ask() -> StatesReply | ScorerError:
-            async with backend.connect() as send:
-                return await self._ask(send, [])
-
-        if not isinstance(reply := asyncio.run(ask()), ScorerError):
-            return reply
-        if reply.code == "no_hidden_states":
-            return None
-        raise reply
-
     def item(self, row: Row) -> Item:
         return task_input(self._task, self._columns, row)
 
     async def answers(self, send: Send, items: list[Item]) -> list[bytes | ScorerError]:
         async def ask(part: list[Item]) -> list[bytes | ScorerError] | ScorerError:
-            if isinstance(reply := await self._ask(send, part), ScorerError):
+            if isinstance(reply := await self.ask(send, part), ScorerError):
                 return reply
             return [
-                error_in(msgspec.to_builtins(ErrorReply(entry.error)))
-                if entry.error
-                else entry.states or b""
+                error_in(msgspec.to_builtins(entry)) if entry.error else entry.states or b""
                 for entry in reply.data
             ]
 
         return await in_halves(ask, items)
 
-    async def _ask(self, send: Send, inputs: list[Item]) -> StatesReply | ScorerError:
+    async def ask(self, send: Send, inputs: list[Item]) -> StatesReply | ScorerError:
         def read(data: Any) -> StatesReply:
             reply = msgspec.convert(data, StatesReply)
             if len(reply.data) != len(inputs):

@@ -97,7 +97,7 @@ def test_saturated_probabilities_make_no_ties():
         logs = metrics.label_logs(score, Task(prompt=""))
         log_odds.append(logs["yes"] - logs["no"])
     assert log_odds == pytest.approx([40, 50, 800, 900])
-    assert metrics.auc([0, 0, 0, 1], log_odds) == 1
+    assert metrics.Roc([0, 0, 0, 1], log_odds).auc() == 1
 
 
 def test_ece_and_thresholds_by_hand():

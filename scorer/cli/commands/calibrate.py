@@ -8,6 +8,7 @@ import msgspec
 from scorer.cli import options
 from scorer.cli.target import Target, target_options
 from scorer.cli.terminal import aligned
+from scorer.errors import ScorerError
 from scorer.protocol.api import LabelsAre
 from scorer.settings import Settings
 from scorer.tables.input_file import InputFile
@@ -71,12 +72,17 @@ def command(
     from scorer.datasets.labelled import open_labelled
     from scorer.jobs.backend import ServiceBackend
     from scorer.tasks.files import save_task
+    from scorer.tasks.outline import ServedTask
     from scorer.training.plan import make_plan
     from scorer.training.score_cache import open_score_cache
 
     options.check_output(output, "--output", [file.path, scores], overwrite)
-    asked = options.whole_task(task_name, target).without_probe()
-    with open_labelled(file, asked, label, labels_are) as rows:
+    if isinstance(asked := options.named_task(task_name, target), ServedTask):
+        raise ScorerError(
+            f"The service does not give out the prompt of {task_name}, which a fitted task must "
+            "hold. Give the task's file as --task."
+        )
+    with open_labelled(file, asked.without_probe(), label, labels_are) as rows:
         plan, task = make_plan(rows, methods, target_accuracy), rows.task
     trying = f"Trying on {len(plan.rows):,} rows: {', '.join(plan.methods)}."
     click.echo("\n".join([trying, *plan.notes]), err=as_json)

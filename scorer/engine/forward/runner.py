@@ -95,15 +95,10 @@ class TreeRunner:
         model = self.model
         if not model.like.is_cpu or self.forward.fusions:
             return []
-        methods = model.cpu_patches(
-            {batch.depth, *(wanted.layer for wanted in batch.state_requests)}
-        )
+        read_layers = {wanted.layer for wanted in batch.state_requests}
+        methods = model.cpu_patches({batch.depth, *read_layers})
         last = getattr(model.decoder[-1], "mlp", None) if model.decoder else None
-        if (
-            last is not None
-            and 0 < len(batch.reads) < len(batch.tokens)
-            and not batch.state_requests
-        ):
+        if last is not None and 0 < len(batch.reads) < len(batch.tokens) and not read_layers:
             methods.append((last, "forward", partial(_only_rows, last.forward, tables["read"])))
         return methods
 

@@ -29,7 +29,6 @@ async def system_one(
     service: Given[Service], asked: Given[systemone.SystemOneRequest]
 ) -> systemone.SystemOneReply:
     """Typed questions about a state, in TypeSafe's format."""
-    service.model.check_name(asked.model)
     answers, usage = await _decide(service, "state", asked.questions, lambda: systemone.read(asked))
     return await run_in_thread(lambda: systemone.reply(asked, answers, usage, service.model.name))
 
@@ -39,7 +38,6 @@ async def decisions(
     service: Given[Service], asked: Given[openai.DecisionRequest]
 ) -> openai.DecisionReply:
     """Typed questions about an input, in OpenAI's format."""
-    service.model.check_name(asked.model)
     answers, usage = await _decide(service, "input", asked.questions, lambda: openai.read(asked))
     return await run_in_thread(lambda: openai.reply(asked, answers, usage, service.model.name))
 
@@ -47,7 +45,6 @@ async def decisions(
 @post("/v1/guard")
 async def guard(service: Given[Service], asked: Given[GuardRequest]) -> GuardResult:
     """Whether a text holds a prompt injection, and where."""
-    service.model.check_name(asked.model)
     return await check_text(service.scorer, service.tasks[GUARD], asked)
 
 

@@ -14,8 +14,7 @@ async def chat_completion(
     service: Given[Service], asked: Given[ChatRequest]
 ) -> ChatCompletion | EventStream[ChatChunk]:
     """OpenAI's chat completions, with logprobs, tool calls and JSON schemas."""
-    proxied = await begin_proxied(service.model, asked, service.settings.max_batch_items)
-    turn = proxied or await service.chat.begin(asked)
+    turn = await begin_proxied(service.model, asked) or await service.chat.begin(asked)
     return EventStream(turn.events()) if asked.stream else await turn.whole()
 
 
@@ -24,6 +23,5 @@ async def completion(
     service: Given[Service], asked: Given[CompletionRequest]
 ) -> Completion | EventStream[Completion]:
     """OpenAI's completions. With `echo` and `logprobs`, the prompt's own logprobs."""
-    model, most = service.model, service.settings.max_batch_items
-    work = await begin_proxied(model, asked, most) or await begin_completion(model, asked, most)
+    work = await begin_proxied(service.model, asked) or await begin_completion(service.model, asked)
     return EventStream(work.events()) if asked.stream else await work.whole()

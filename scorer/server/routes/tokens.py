@@ -61,7 +61,6 @@ class TokenizerInfo(Struct):
 async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> Tokenized:
     """The token ids of a prompt or of messages, however long."""
     model = service.model
-    model.check_name(asked.model)
     size = len(msgspec.json.encode(asked))
     variables = asked.chat_template_kwargs if asked.messages else None
     build = functools.partial(service.any_length.build, asked.prompt, asked.messages, variables)
@@ -88,7 +87,6 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
 async def detokenize(service: Given[Service], asked: Given[DetokenizeRequest]) -> Detokenized:
     """The text of token ids, control tokens included."""
     model, ids = service.model, asked.tokens
-    model.check_name(asked.model)
 
     def count(estimate: Estimate) -> None:
         model.prompts.check_token_ids(ids, "tokens")

@@ -33,13 +33,13 @@ class FittedGuard:
 
 async def read_samples(address: Address, samples: Sequence[GuardSample]) -> list[GuardStates]:
     transport = AsyncTransport(address.url, address.api_key)
-    with progress(len(samples)) as advance:
+    with progress(len(samples)) as bar:
 
         async def read(sample: GuardSample) -> GuardStates:
             body = {"text": sample.text}
             call = Call("/v1/guard/states", body, lambda data: msgspec.convert(data, GuardStates))
             reply = await transport.send(call)
-            advance()
+            bar.update()
             return reply
 
         async with transport.http:

@@ -7,6 +7,8 @@ UV := .tools/bin/uv
 DEV_VENV := $(if $(filter cpu,$(ENGINE)),.venv,.venv-cpu)
 DEV := $(DEV_VENV)/.has-dev
 BIN := $(DEV_VENV)/bin
+# Without the limit, each of the tests' many threads keeps a heap of its own.
+PYTEST := MALLOC_ARENA_MAX=2 $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: serve install test sweep bench soak gpu-check lint openapi lock wheel
 
@@ -16,10 +18,10 @@ serve: install
 install: .venv/.has-$(ENGINE)
 
 test: $(DEV)
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 sweep: $(DEV)
-	$(BIN)/python -m pytest -m sweep $(ARGS)
+	$(PYTEST) -m sweep $(ARGS)
 
 bench: install
 	$(UV) pip install --quiet --python .venv --no-deps --require-hashes -r requirements/bench.txt

@@ -1,5 +1,8 @@
 """Engines are slow to start and take memory. So tests share them and run grouped by engine, and
-an engine lives from its first test to its last."""
+an engine lives from its first test to its last.
+
+`make test` has one engine at a time, and only those in `QUICK`. Other tests go to `make sweep`.
+"""
 
 import gc
 import os
@@ -33,7 +36,13 @@ ENGINES = {
     "portable": lambda folder: ForkedServer(
         SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
     ),
-    "tree": lambda folder: ForkedServer(SMOL, ONE_CONTEXT),
+    "tree": lambda folder: ForkedServer(
+        SMOL,
+        "--max-model-len=2048",
+        "--kv-cache-memory-bytes=100000000",
+        "--tree-cache-tokens=3072",
+        "--pass-tokens=256",
+    ),
     "qwen3": lambda folder: ForkedServer(
         tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--pass-tokens=64"
     ),
@@ -44,9 +53,13 @@ ENGINES = {
         "--tree-cache-tokens=2400",
         "--cors-origin=https://app.example",
     ),
+    "tiny_portable": lambda folder: ForkedServer(
+        tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--no-tree-pass"
+    ),
     "hybrid": lambda folder: ForkedServer(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: ForkedServer(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
+QUICK = (["tree"], ["qwen3"], ["tiny_portable"], [])
 SMOL_FILES = (
     "config.json",
     "generation_config.json",
@@ -68,6 +81,13 @@ def engines_of(item):
     return [name for name in ENGINES if name in named]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`make test` does not pay for the imports of a module that is all for the sweep."""
+    if collection_path.suffix == ".py" and config.option.markexpr == "not sweep":
+        return "\npytestmark = pytest.mark.sweep" in collection_path.read_text() or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Two workers share the tests out by group. Those on the shared engines are one group, and
@@ -79,6 +99,8 @@ def pytest_collection_modifyitems(items):
 
     items.sort(key=place)
     for item in items:
+        if engines_of(item) not in QUICK:
+            item.add_marker(pytest.mark.sweep)
         if not item.get_closest_marker("xdist_group"):
             group = "engines" if engines_of(item) else item.module.__name__
             item.add_marker(pytest.mark.xdist_group(group))

@@ -126,4 +126,5 @@ def _saying_what_next(table: Table, output: Output | None) -> Iterator[None]:
 def progress(total: int, done: int = 0) -> Any:
     """A bar to `update` after each row. It is drawn only on a terminal."""
     layout = "{bar} {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left"
-    return tqdm(total=total, initial=done, unit=" rows", bar_format=layout, disable=None)
+    size = {"ncols": 72, "nrows": 24}  # tqdm draws nothing on a terminal that reports no size.
+    return tqdm(total=total, initial=done, unit=" rows", bar_format=layout, disable=None, **size)

@@ -20,7 +20,6 @@ from tests.support.scripted import FITTED_GUARD, scripted
 from tests.support.texts import intent_labels, words
 from tests.support.waiting import abandoned, eventually
 
-REFUSED = heavy.refused()
 TWO = {"candidates": ["a", "b"]}
 
 
@@ -30,13 +29,13 @@ def service():
         yield service
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_a_costly_request_is_refused_before_any_work(service, name):
-    request, before = REFUSED[name], service.engine.tokens
-    response = service.http.post(request.path, content=request.content, headers=request.headers)
-    assert response.status_code == 400
-    assert request.said in response.json()["error"]["message"]
-    assert service.engine.tokens == before
+def test_a_costly_request_is_refused_before_any_work(service):
+    before = service.engine.tokens
+    for name, (path, content, said, headers) in heavy.refused().items():
+        response = service.http.post(path, content=content, headers=headers)
+        assert response.status_code == 400, name
+        assert said in response.json()["error"]["message"], name
+        assert service.engine.tokens == before, name
 
 
 def test_an_echo_is_whole_in_every_choice(service):

@@ -54,6 +54,7 @@ def test_lm_evaluation_harness_reads_what_score_reads(smol):
         assert (values == [max(top.values()) for top in tops]) == candidate["is_greedy"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["tree", "gpt2", "qwen3", "sliding"])
 def test_echoes_compute_their_shared_tokens_once(engines, name):
     """In one request, and then in another behind the same examples."""

@@ -60,11 +60,13 @@ def test_help_and_a_missing_vllm_need_no_torch():
     assert "make install" in complaint(scorer("serve", "--port=0", prelude=without))
 
 
+@pytest.mark.sweep
 def test_an_unknown_model_is_named():
     result = scorer("score", *FRANCE, "--model=nobody/nothing", env={"HF_HUB_OFFLINE": "1"})
     assert "Cannot find the model 'nobody/nothing'" in complaint(result)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -10,7 +10,9 @@ import typesafe_sdk
 from pytest import approx
 
 from scorer.adapters.decisions import Answer
+from tests.support.made_up import MadeUpModel
 from tests.support.reference import TOLERANCE
+from tests.support.scripted import scripted
 from tests.support.texts import WORDS, words
 
 STATE = "I was charged twice and I am furious."
@@ -82,20 +84,12 @@ def test_the_openai_client(tree, expected):
         client.decisions.create(model="x", input=[image], questions=questions)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["tree", "portable"],
-    ids=["without a key", "with a key"],
-)
-@pytest.mark.sweep
-def test_jevcompat_finds_it_conformant(engines, name):
-    server = engines(name)
-    command = [Path(sys.executable).with_name("jevcompat"), "test", server.url]
-    result = subprocess.run(
-        [*command, *(["--key", server.api_key] if server.api_key else [])],
-        capture_output=True,
-        text=True,
-    )
+@pytest.mark.parametrize("keys", [(), ("a-key",)], ids=["without a key", "with a key"])
+def test_jevcompat_finds_it_conformant(keys):
+    with scripted(MadeUpModel(), api_key=keys) as server:
+        command = [Path(sys.executable).with_name("jevcompat"), "test", server.url]
+        command += [f"--key={key}" for key in keys]
+        result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and result.stdout.splitlines()[-1].startswith("conformant"), (
         result.stdout
     )

@@ -22,6 +22,8 @@ from tests.support.texts import words
 HEADS, KV_HEADS = 6, 2
 KINDS = (torch.bfloat16, torch.float32)
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.mark.parametrize(
     ("length", "candidates", "size"),
@@ -82,7 +84,6 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
     assert [value for _, value in ranked.top] == pytest.approx(values.tolist(), abs=1e-3)
 
 
-@pytest.mark.sweep
 def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
     """One text's tokens drift together, so it takes many texts to tell the two apart."""
     ours, vllms = [], []

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture
 def prefill(monkeypatch):

@@ -11,6 +11,7 @@ from tests.support.drift import scored_gaps, vllm_gaps
 from tests.support.reference import TOLERANCE, Reference
 from tests.support.server import ForkedServer
 from tests.support.texts import intent_labels, words
+from tests.support.tiny_models import small_tokenizer
 
 pytestmark = pytest.mark.sweep
 
@@ -18,11 +19,14 @@ PREAMBLE = words(300, "preamble")  # Past every window but one, and several pass
 LABELS = [f" {label}" for label in intent_labels()]
 # The two paths round at different places, so either may be a little ahead.
 TIE = 1.1
+SHARED_OUT = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in families.SHAPES]
 
 
-@pytest.fixture(scope="module", params=families.SHAPES)
+@pytest.fixture(scope="module", params=SHARED_OUT)
 def family(request, tmp_path_factory):
-    served, plain = families.build(request.param, tmp_path_factory.mktemp("family"))
+    served, plain = families.build(
+        request.param, tmp_path_factory.mktemp("family"), small_tokenizer()
+    )
     flags = ["--kv-cache-memory-bytes=200000000", "--pass-tokens=96", "--tree-cache-tokens=8000"]
     with ForkedServer(served, *flags, "--max-model-len=2048") as server:
         # transformers' default attention leaves a soft cap out.

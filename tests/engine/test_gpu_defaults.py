@@ -78,6 +78,7 @@ def gpu(monkeypatch, tmp_path):
     return SimpleNamespace(engine_args=engine_args, nvidia=nvidia, nvml=nvml)
 
 
+@pytest.mark.sweep
 def test_what_is_missing_is_named_before_any_download(gpu, monkeypatch, tmp_path):
     assert gpu.engine_args.default_model(Settings()) == "Qwen/Qwen3.5-4B"
     gpu.nvml.nvmlSystemGetCudaDriverVersion.return_value = 12080
@@ -89,6 +90,7 @@ def test_what_is_missing_is_named_before_any_download(gpu, monkeypatch, tmp_path
     assert all(remedy in refusal.value.message for remedy in remedies)
 
 
+@pytest.mark.sweep
 def test_vllm_is_given_the_plan(gpu, tmp_path):
     def arguments(*flags, **settings):
         return gpu.engine_args.engine_arguments(model, Settings(vllm_args=flags, **settings))

@@ -23,10 +23,12 @@ own = Kernel.__call__
 Kernel.__call__ = lambda *given: own(*given[:3], 2 * given[3], *given[4:])
 """
 
+pytestmark = pytest.mark.sweep
 
-@pytest.mark.parametrize("flags", [["--quick"], pytest.param([], marks=pytest.mark.sweep)], ids=str)
-def test_make_gpu_check(flags):
-    checking = [sys.executable, "-m", "tests.gpu.check", *flags]
+
+@pytest.mark.xdist_group("gpu-check")
+def test_make_gpu_check():
+    checking = [sys.executable, "-m", "tests.gpu.check"]
     done = subprocess.run(checking, capture_output=True, text=True)
     assert done.returncode == 0 and "sm_89" in done.stdout, done.stdout + done.stderr[-3000:]
 
@@ -40,7 +42,6 @@ def scorer_check(family, folder, *flags, prelude=""):
     return done
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("family", "kernels"),
     [
@@ -54,7 +55,6 @@ def test_the_kernels_serve_vllms_own_layers(tmp_path, family, kernels):
     assert found["passed"] and found["path"].endswith(f"Kernels: {kernels}")
 
 
-@pytest.mark.sweep
 def test_a_wrong_kernel_is_named_and_left_out(tmp_path):
     done = scorer_check("qwen2", tmp_path, prelude=BROKEN_ATTENTION)
     assert "Kernels: activations, norms" in done.stdout and "the paths agree" in done.stdout

@@ -8,6 +8,7 @@ from tests.support.texts import intent_labels, words
 # The hybrid runs only in bfloat16, whose 8 bits of precision cannot meet the float32 bound.
 BFLOAT16_TOLERANCE = 0.02
 FAMILIES = [("gpt2", "tree"), ("qwen3", "tree"), ("sliding", "tree"), ("hybrid", "tree")]
+FAMILIES += [("tiny_portable", "portable")]
 
 
 @pytest.mark.parametrize(("family", "path"), FAMILIES)

@@ -117,6 +117,7 @@ def test_on_vllms_scheduler_a_batch_is_held_back_but_has_its_helping():
     asyncio.run(main())
 
 
+@pytest.mark.sweep
 def test_a_batch_that_gives_way_has_the_same_values(smol, reference):
     prompts, endings = [words(150, f"giving way {n}") for n in range(6)], [" river stone", " A"]
     body = {"items": [{"prompt": prompt} for prompt in prompts], "candidates": endings}

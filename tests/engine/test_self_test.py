@@ -1,7 +1,6 @@
 """The start-up self-test catches a broken tree pass, and the portable path then answers."""
 
 import pytest
-from transformers import Gemma3TextConfig
 
 from tests.engine.drills import run_drill
 from tests.support import tiny_models
@@ -33,6 +32,8 @@ def check(model, dtype, expected):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_on_windowed_attention(tmp_path, dtype):
     """The window is longer than a pass, so the model itself never crosses it in the self-test."""
+    from transformers import Gemma3TextConfig
+
     tokenizer = tiny_models.thinking_tokenizer()
     shape = {"sliding_window": 1024, "layer_types": ["full_attention", "sliding_attention"]}
     config = tiny_models.tiny_config(tokenizer, Gemma3TextConfig, query_pre_attn_scalar=32, **shape)

@@ -141,6 +141,7 @@ def no_waiting_to_plan():
         yield
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("look_ahead", [False, True])
 @pytest.mark.parametrize("stores", [Stores(56), Stores(56, 5, 0), Stores(56, 5, 20)], ids=repr)
 @given(st.lists(st.tuples(queries(), st.integers(0, 9), st.booleans()), min_size=1, max_size=12))

@@ -68,6 +68,7 @@ def test_one_candidate_gives_perplexity(tree, tmp_path):
     assert (found["greedy_rate"], found["accuracy"], found["nll"]) == (0.5, None, None)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 def test_a_resumed_evaluation_counts_every_row(name, qwen3, tmp_path):
     rows, out = tmp_path / "in.csv", tmp_path / name
@@ -126,6 +127,7 @@ def test_the_terminal_shows_labels_as_text_and_whole(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.sweep
 def test_the_report_shows_text_as_text_and_loads_nothing(qwen3, tmp_path):
     markup = "<img src=x><script>document.title = 'ran'</script> $title"
     labels = ["<b>no</b>", "<i>yes</i>"]

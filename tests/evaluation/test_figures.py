@@ -142,6 +142,7 @@ def test_a_csv_keeps_what_was_abstained_from(scripted, tmp_path, no_resampling):
     assert (found["coverage"], found["accuracy_when_answered"], len(scripted.scored)) == (0.5, 1, 2)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("count", [12, 77])
 def test_many_labels_can_be_read_on_a_phone(count, scripted, tmp_path, no_resampling):
     labels = [f"a_rather_long_name_of_an_intent_{n}" for n in range(count)]

@@ -1,5 +1,6 @@
 """The playground's guard view, in a real browser."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.guard.texts import AFTER, ATTACK, BEFORE, CLEAN, DISGUISES
@@ -8,6 +9,7 @@ from tests.support.browser import chromium, visit
 expect.set_options(timeout=60_000)
 
 
+@pytest.mark.sweep
 def test_a_pasted_text_has_its_attack_marked(tree):
     markup = "<img src=x onerror=\"throw 'ran'\">\n"
     with chromium() as browser, visit(browser, tree, "/", width=390) as page:

@@ -143,7 +143,12 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("command", CHECKS)
+@pytest.mark.parametrize(
+    ("installed", "command"),
+    [*(("wheel", command) for command in CHECKS), ("git", "score"), ("git", "eval")],
+    indirect=["installed"],
+    scope="module",
+)
 def test_a_command_runs(installed, tree, command):
     CHECKS[command](installed, f"--url={tree.url}")
 

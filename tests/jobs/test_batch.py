@@ -210,6 +210,7 @@ def test_the_progress_bar_is_for_terminals_only(service, tmp_path):
     assert b"300/300" in shown and b"rows/s" in shown and b"left" in shown
 
 
+@pytest.mark.sweep
 def test_memory_is_flat(service, tmp_path):
     def peak(count):
         rows, out = write_reviews(tmp_path / "in.csv", count), tmp_path / f"{count}.jsonl"

@@ -43,7 +43,7 @@ def chat(content, **fields):
         ),
         ({"prompt": None}, "prompt", ["exactly one"]),
         ({"messages": [{"role": "user", "content": "Hi"}]}, "prompt", ["exactly one"]),
-        ({"prompt": "word " * 1_000_000}, "prompt", ["8192"]),
+        ({"prompt": "word " * 1_000_000}, "prompt", ["2048"]),
         ({"mode": "first"}, "mode", ["first"]),
         ({"mode": "first_token", "eos": True}, "eos", ["first_token"]),
         ({"mode": "first_token", "normalize": "chars"}, "normalize", ["first_token"]),
@@ -62,11 +62,11 @@ def chat(content, **fields):
             ["robot"],
         ),
         (chat(None), "messages[0].content", ["required"]),
-        (chat("<" * 4_000_000), "messages", ["8192"]),
+        (chat("<" * 4_000_000), "messages", ["2048"]),
         (
             {"prompt": None, "messages": chat("")["messages"] * 100_000},
             "messages",
-            ["100,000 entries", "8192"],
+            ["100,000 entries", "2048"],
         ),
         (
             chat([{"type": "image_url", "image_url": {"url": "x"}}]),

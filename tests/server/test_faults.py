@@ -89,6 +89,7 @@ def doomed(tmp_path_factory):
         }
 
 
+@pytest.mark.sweep
 def test_a_full_service_says_when_to_retry(doomed):
     server = doomed["limited"]
 
@@ -106,6 +107,7 @@ def test_a_full_service_says_when_to_retry(doomed):
     eventually(lambda: server.metric(IN_FLIGHT) == 0)
 
 
+@pytest.mark.sweep
 def test_a_request_has_a_deadline(doomed):
     server = doomed["limited"]
     long = ENDLESS | {"n": 64}
@@ -118,6 +120,7 @@ def test_a_request_has_a_deadline(doomed):
     assert [json.loads(line).get("status") for line in server.log.splitlines()].count(504) >= 1
 
 
+@pytest.mark.sweep
 def test_a_nan_is_an_error_and_harms_no_other_request(doomed):
     server = doomed["limited"]
     assert (
@@ -130,6 +133,7 @@ def test_a_nan_is_an_error_and_harms_no_other_request(doomed):
     assert server.score(**SMALL)["candidates"][0]["logprob"] < 0  # It shares their first token.
 
 
+@pytest.mark.sweep
 def test_health_fails_while_the_engine_is_stalled(doomed):
     """With no traffic either. Its deadline of 5 s is also the longest stall that it accepts."""
     server = doomed["limited"]
@@ -147,6 +151,7 @@ def test_health_fails_while_the_engine_is_stalled(doomed):
     assert server.score(**SMALL)["choice"] == "cold"
 
 
+@pytest.mark.sweep
 def test_sigkill_leaves_no_engine_behind(doomed):
     server = doomed["limited"]
     assert server.url
@@ -162,6 +167,7 @@ def clean_batch(items):
     }
 
 
+@pytest.mark.sweep
 def test_sigterm_drains_and_then_exits(doomed):
     server = doomed["drained"]
     with ThreadPoolExecutor(4) as pool:
@@ -174,6 +180,7 @@ def test_sigterm_drains_and_then_exits(doomed):
     eventually(lambda: all_gone(engine))
 
 
+@pytest.mark.sweep
 def test_a_dead_engine_fails_requests_and_ends_the_process(doomed):
     server = doomed["crashed"]
     with ThreadPoolExecutor(2) as pool:

@@ -5,8 +5,11 @@ import os
 import time
 
 import psutil
+import pytest
 
 from scorer.engine.vllm import grammar
+
+pytestmark = pytest.mark.sweep
 
 
 def test_no_compiler_outlives_its_request(monkeypatch):

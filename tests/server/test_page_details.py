@@ -21,6 +21,8 @@ IDLE = {
     "👩\u200d🚀\u200d": '"👩\u200d🚀\\u{200d}"',
 }
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture(scope="module")
 def service():

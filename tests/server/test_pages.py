@@ -18,6 +18,7 @@ def browser():
         yield browser
 
 
+@pytest.mark.sweep
 def test_scoring_by_keyboard_alone(browser, tree):
     with visit(browser, tree, "/") as page:
         for _ in range(7):
@@ -28,6 +29,7 @@ def test_scoring_by_keyboard_alone(browser, tree):
         expect(page.locator("#cost")).to_contain_text("engine")
 
 
+@pytest.mark.sweep
 def test_a_chat_on_a_phone_shows_markup_as_text(browser, tree):
     markup = "<img src=x onerror=\"throw 'ran'\">$(id)" + "x" * 90
     with visit(browser, tree, "/", width=340) as page:
@@ -44,6 +46,7 @@ def test_a_chat_on_a_phone_shows_markup_as_text(browser, tree):
         assert json.loads(body)["messages"] == [{"role": "user", "content": markup}]
 
 
+@pytest.mark.sweep
 def test_the_page_asks_for_a_key_and_keeps_it_out_of_sight(browser, portable):
     with visit(browser, portable, "/", width=390) as page:
         page.get_by_role("button").click()
@@ -68,6 +71,7 @@ def submit(page, candidates, prompt=None):
     page.get_by_role("button").click()
 
 
+@pytest.mark.sweep
 def test_an_answer_is_at_full_strength_only_while_the_form_asks_for_it(browser, tree):
     with visit(browser, tree, "/") as page:
         result, status = page.locator("#result"), page.locator("#status")
@@ -94,6 +98,7 @@ def test_an_answer_is_at_full_strength_only_while_the_form_asks_for_it(browser, 
         expect(result).to_be_hidden()
 
 
+@pytest.mark.sweep
 def test_slips_in_the_candidates_change_nothing_or_can_be_seen(browser, tree):
     with visit(browser, tree, "/", width=390) as page:
         names = page.locator("#bars .name span")
@@ -107,6 +112,7 @@ def test_slips_in_the_candidates_change_nothing_or_can_be_seen(browser, tree):
         expect(page.locator("#warnings")).to_contain_text("ends in a line break")
 
 
+@pytest.mark.sweep
 def test_every_failure_has_a_next_step_in_the_pages_own_terms(browser, tree):
     with visit(browser, tree, "/", width=390) as page:
         status = page.locator("#status")
@@ -127,6 +133,7 @@ def test_every_failure_has_a_next_step_in_the_pages_own_terms(browser, tree):
             expect(status).to_contain_text(step)
 
 
+@pytest.mark.sweep
 def test_figures_and_tokens_read_as_they_should(browser, tree):
     score = tree.score(prompt="Say", candidates=["שלום", "🦉"], top_logprobs=1)
     score["usage"]["computed_tokens"] = 1
@@ -142,6 +149,7 @@ def test_figures_and_tokens_read_as_they_should(browser, tree):
         assert word["x"] + word["width"] <= figure["x"]
 
 
+@pytest.mark.sweep
 def test_the_api_viewer_works_offline_and_sends_its_example(browser, tree):
     with visit(browser, tree, "/docs/") as page:
         page.locator('[data-path="/v1/score"]').click()

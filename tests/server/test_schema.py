@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_schema_conformance"
 )
 
 
+@pytest.mark.sweep
 def test_schemathesis_finds_nothing(qwen3, tmp_path):
     document = Path(__file__).parents[2] / "openapi" / "openapi.json"
     options = [

@@ -63,12 +63,12 @@ SHAPES = {
 }
 
 
-def build(name, folder):
+def build(name, folder, tokenizer=None):
     """The folder to serve, and the one for transformers to load."""
     import transformers
 
     class_name, shape = SHAPES[name]
-    tokenizer = thinking_tokenizer()
+    tokenizer = tokenizer or thinking_tokenizer()
     config = tiny_config(tokenizer, getattr(transformers, class_name), **shape)
     if name == "qwen3.5-multimodal":
         vision = {"depth": 1, "hidden_size": 64, "num_heads": 2, "intermediate_size": 64}

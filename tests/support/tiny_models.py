@@ -42,6 +42,11 @@ def thinking_tokenizer(call=JSON_CALL):
     return tokenizer
 
 
+def small_tokenizer():
+    """Each of `WORDS` is one token, and there are few others, so an output layer costs little."""
+    return thinking_tokenizer().train_new_from_iterator([words(5000, 0)], 1024, show_progress=False)
+
+
 def sentencepiece_tokenizer(folder):
     """A SentencePiece BPE with a dummy prefix, byte fallback and a BOS, as in Llama 2."""
     import sentencepiece

@@ -22,6 +22,8 @@ peak = lambda: open("/proc/self/status").read().partition("VmHWM:")[2].split()[0
 atexit.register(lambda: print(time.process_time(), peak()))
 """
 
+pytestmark = pytest.mark.sweep
+
 
 def repeated_ods(rows, columns):
     cells = ods_cell("x", f'table:number-columns-repeated="{columns}"')

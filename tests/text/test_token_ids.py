@@ -51,6 +51,7 @@ def check_every_route(server, model):
     check()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", [SMOL, GRANITE, GPT2])
 def test_the_loader(model):
     tokenizer, expected = Tokenizer(load_tokenizer(model)), FileTokenizer(model)
@@ -78,11 +79,13 @@ def test_a_token_that_only_the_configuration_adds_is_kept(tmp_path):
     assert tokenizer.encode(tokenizer.activate("<|done|>")) == [tokenizer.eos_id] == [50257]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["tree", "gpt2"])
 def test_the_built_in_engine(engines, name):
     check_every_route(engines(name), engines(name).model)
 
 
+@pytest.mark.sweep
 def test_the_built_in_engine_with_granites_tokenizer(tmp_path):
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -94,6 +97,7 @@ def test_the_built_in_engine_with_granites_tokenizer(tmp_path):
         check_every_route(server, GRANITE)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", [SMOL, GRANITE, GPT2])
 def test_an_upstream_that_splits_text_as_transformers_does(model):
     from transformers import AutoTokenizer

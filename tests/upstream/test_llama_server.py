@@ -20,6 +20,8 @@ from tests.upstream.contract import HELLO, PROMPT
 
 ASKED = {"prompt": PROMPT, "candidates": ["Paris", "New York"]}
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture(scope="module")
 def upstream(tmp_path_factory):
@@ -55,7 +57,6 @@ def test_the_tokenizer_from_the_gguf_is_the_models_own(service):
     assert service.post("/tokenize", prompt=text)["tokens"] == own.encode(text).ids
 
 
-@pytest.mark.sweep
 def test_77_labels_take_at_most_twice_the_floor(service, upstream, reference, tolerance):
     request = WORKLOADS["labels"].request("floor")
     before = upstream.computed_tokens()
@@ -91,7 +92,6 @@ def test_what_the_server_would_get_wrong_is_an_error(service):
     assert error["code"] == "incomplete_logprobs"
 
 
-@pytest.mark.sweep
 def test_decisions_work_and_the_guard_asks_for_a_fit(service):
     question = {"type": "noul", "instructions": "Is this about food?"}
     reply = service.post("/v1/systemone", state="I ate soup.", questions={"food": question})
@@ -99,7 +99,6 @@ def test_decisions_work_and_the_guard_asks_for_a_fit(service):
     assert service.refusal("/v1/guard", text="The café opens at nine.")["code"] == "unfitted_guard"
 
 
-@pytest.mark.sweep
 def test_a_logprob_below_the_servers_floor_is_still_exact(upstream, service, reference, tmp_path):
     """Scaling the last norm scales every logit."""
     upstream.kill()
@@ -124,7 +123,6 @@ def test_a_logprob_below_the_servers_floor_is_still_exact(upstream, service, ref
     until(lambda: service.http.get("/health").is_success)
 
 
-@pytest.mark.sweep
 def test_a_job_loses_no_row_when_the_upstream_is_killed(service, upstream, tmp_path):
     table, output = write_reviews(tmp_path / "in.csv", 40), tmp_path / "out.jsonl"
     flags = [table, f"--task={SENTIMENT}", f"--output={output}", f"--url={service.url}"]

@@ -14,6 +14,8 @@ from tests.support.upstreams import scorer_on, until
 ASKED = {"prompt": "The capital of France is", "candidates": ["Paris", "New York"]}
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture(scope="module")
 def running(scripted_server):
@@ -176,7 +178,7 @@ def test_a_padded_list_of_likeliest_tokens_is_read_again(service, scripted):
     assert service.score(**ASKED, top_logprobs=4)["top_logprobs"] == expected
 
 
-@pytest.mark.parametrize("change", ["name", pytest.param("weights", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("change", ["name", "weights"])
 def test_another_model_stops_scoring_until_the_first_is_back(service, scripted, change):
     if change == "name":
         scripted.card = scripted.card | {"id": "other"}

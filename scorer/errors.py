@@ -76,3 +76,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 def quoted(value: str, limit: int = 60) -> str:
     """A user's text as it appears in a message: quoted, on one line, and short."""
     return json.dumps(value[:limit], ensure_ascii=False) + ("..." if len(value) > limit else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

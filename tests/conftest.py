@@ -16,7 +16,7 @@ from hypothesis import settings
 
 from tests.support import tiny_models
 from tests.support.reference import reference_for
-from tests.support.server import GPT2, SMOL, ForkedServer
+from tests.support.server import GPT2, SMOL, ForkedServer, Server
 
 os.environ.update(
     VLLM_NO_USAGE_STATS="1", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1"
@@ -36,7 +36,8 @@ ENGINES = {
     "portable": lambda folder: ForkedServer(
         SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
     ),
-    "tree": lambda folder: ForkedServer(
+    # Started as users start it.
+    "tree": lambda folder: Server(
         SMOL,
         "--max-model-len=2048",
         "--kv-cache-memory-bytes=100000000",
@@ -95,7 +96,8 @@ def pytest_collection_modifyitems(items):
 
     def place(item):
         places = [list(ENGINES).index(name) for name in engines_of(item)]
-        return (places[-1], places[0]) if places else (len(ENGINES), 0)
+        is_quick = not item.nodeid.startswith(("tests/engine", "tests/upstream", "tests/jobs"))
+        return (places[-1], places[0]) if places else (len(ENGINES), is_quick)
 
     items.sort(key=place)
     for item in items:

@@ -1,7 +1,7 @@
 """/v1/guard: the prediction of the service's guard, as a verdict on a text."""
 
 from scorer.guard.redaction import redacted
-from scorer.predict.compile import compile_task, served_guard
+from scorer.predict.compile import compile_task, served_guard, threshold_of
 from scorer.predict.predictor import Input
 from scorer.protocol.api import GuardRequest, GuardResult, ScoreRequest
 from scorer.runtime.concurrency import run_in_thread
@@ -18,12 +18,12 @@ async def check_text(scorer: Scorer, guard: Task, request: GuardRequest) -> Guar
     if request.redact:
         passages = ((span.start, span.end) for span in spans)
         text = await run_in_thread(lambda: redacted(request.text, passages), tokens=len(spans))
-    assert task.threshold is not None and found.method
+    assert found.method
     return GuardResult(
         model=scorer.model.name,
         probability=probability,
-        threshold=task.threshold,
-        flagged=probability >= task.threshold,
+        threshold=threshold_of(task),
+        flagged=probability >= threshold_of(task),
         warnings=found.warnings,
         windows=found.windows or [],
         method=found.method,

@@ -152,7 +152,7 @@ def check_output(path: Path, flag: str, inputs: Iterable[object], may_replace: b
     """Before minutes are spent. `inputs` are the command's other files."""
     if any(other and Path(str(other)).resolve() == path.resolve() for other in inputs):
         raise ScorerError(f"{path} is the input, or is in use here. Choose another {flag}.")
-    if path.is_file() and not may_replace:
+    if path.exists() and not may_replace:
         raise ScorerError(f"{path} exists. Choose another {flag}, or pass --overwrite.")
     if not os.access(path if flag == "--report" and path.exists() else path.parent, os.W_OK):
         raise ScorerError(f"Cannot write {path}: its folder is missing, or it is read-only.")

@@ -3,12 +3,12 @@
 from typing import Any
 
 from scorer.cli.terminal import aligned
-from scorer.errors import quoted
+from scorer.errors import counted, quoted
 from scorer.evaluation import format as words
 from scorer.evaluation.comparison import Comparison
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
 from scorer.evaluation.evaluator import Evaluation
-from scorer.evaluation.format import counted, figure, sample_facts, unlabelled_fact
+from scorer.evaluation.format import figure, sample_facts, unlabelled_fact
 
 _LINES = 15
 _WIDTH = 100
@@ -35,7 +35,7 @@ def _labels(summary: dict[str, Any]) -> str:
     table = aligned(words.LabelLine._fields, shown, right=range(1, 5))
     if rest := lines[_LINES:]:
         table += (
-            f"\nLowest recall first; {words.counted(len(rest), 'more label')} left out. "
+            f"\nLowest recall first; {counted(len(rest), 'more label')} left out. "
             "--report and --json have them all."
         )
     return table

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from scorer.datasets.gold import READINGS
-from scorer.errors import quoted
+from scorer.errors import counted, quoted
 from scorer.evaluation.confusions import Confusion
 from scorer.evaluation.evaluator import Evaluation
 from scorer.evaluation.metrics import METRICS, RECALL_RATES
@@ -25,10 +25,6 @@ class LabelLine(NamedTuple):
     chosen: str
     precision: str
     recall: str
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def sample_facts(table: Table) -> list[str]:

@@ -85,10 +85,6 @@ def ece(confidence: ArrayLike, correct: ArrayLike) -> float:
     return sum(b.rows * abs(b.confidence - b.accuracy) for b in bins) / sum(b.rows for b in bins)
 
 
-def macro_f1(gold: ArrayLike, chosen: ArrayLike) -> float:
-    return float(sklearn.metrics.f1_score(gold, chosen, average="macro", zero_division=0))
-
-
 class OperatingPoint(NamedTuple):
     """Flag a row when the positive label's probability is at least `threshold`."""
 
@@ -176,7 +172,11 @@ def _resampled(columns: Columns) -> dict[str, float]:
         found["ece"] = ece(columns["confidence"], columns["accuracy"])
     if "gold" in columns:
         with warnings.catch_warnings(action="ignore"):  # About files with few rows for each label.
-            found["macro_f1"] = macro_f1(columns["gold"], columns["chosen"])
+            found["macro_f1"] = float(
+                sklearn.metrics.f1_score(
+                    columns["gold"], columns["chosen"], average="macro", zero_division=0
+                )
+            )
     if roc := roc_of(columns):
         found["auc"] = roc.auc()
         found |= {f"recall_{at}": roc.at(rate).recall for rate, at in RECALL_RATES.items()}

@@ -1,4 +1,4 @@
-"""A text as a probe reads it: revealed, encoded, and cut into windows behind an opening."""
+"""A text as a probe reads it: normalized, encoded, and cut into windows behind an opening."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _PLACE = "TEXT-GOES-HERE"
 class TokenizedText:
     normalized: Normalized
     ids: NDArray[np.int32]
-    starts: NDArray[np.int32]  # In the revealed text. One more than `ids`: the last is its end.
+    starts: NDArray[np.int32]  # In the normalized text. One more than `ids`: the last is its end.
 
     def origin(self, token: int) -> int:
         """Where the token starts in the text as it was sent."""

@@ -123,7 +123,7 @@ class Output:
             self._file.append(self._writer.header)
             return
         self._file.append(self._writer.missing_end(self._last.record))
-        if self.state.version == 1:
+        if began.fingerprint is None:
             self._record(model, unchecked_from=1)  # Nothing says how those rows were scored.
 
     def _record(self, model: ServedModel, **fields: Any) -> None:

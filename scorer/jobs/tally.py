@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from scorer.errors import ScorerError
+from scorer.errors import ScorerError, counted
 from scorer.protocol.api import Notice
 
 
@@ -27,7 +27,7 @@ class Tally:
 
     def warning_lines(self) -> list[str]:
         return [
-            f"The warning {code} is on {rows:,} row{'s' * (rows != 1)}."
+            f"The warning {code} is on {counted(rows, 'row')}."
             + (f" For example: {message}" if (message := self._messages[code]) else "")
             for code, rows in self.warnings.items()
         ]

@@ -30,7 +30,6 @@ from scorer.tasks.files import load_task
 from scorer.tasks.readouts import guard_digest
 from scorer.tasks.task import GUARD, Task
 
-_GUARD_THRESHOLD = 0.5
 # The fields that leave a fit's numbers as they are.
 _SAFE_WITH_A_FIT = {"task", "input", "model", "cache_salt", "candidate_logprobs"}
 _SAFE_WITH_A_FIT |= {"fallback_separator", "top_logprobs", "logprob_token_ids"}
@@ -46,7 +45,7 @@ def compile_task(task: Task | None, scorer: Scorer, guard: Task | None = None) -
         is_built_in = _as_scored(task) == _built_in_guard()
         task = served_guard(guard, task.probe.source, None if is_built_in else task.threshold)
     task.check_fitted_on(scorer.model.served)
-    threshold = _GUARD_THRESHOLD if task.threshold is None else task.threshold
+    threshold = threshold_of(task)
     if task.probe:
         return _with_rules(TokenProbe(scorer.model, task.probe, threshold), task, scorer, [])
 
@@ -63,9 +62,6 @@ def compile_task(task: Task | None, scorer: Scorer, guard: Task | None = None) -
             predictor = HiddenReadout(calibrated, hidden, reader, labels, beyond)
     if task.window:
         predictor = Windowed(predictor, task.window)
-    if task.is_guard():
-        digest = guard_digest(_as_scored(replace(task, threshold=threshold)))
-        predictor = GuardQuestion(predictor, threshold, digest, task.is_fitted())
 
     rules: list[Rule] = [partial(warn_of_examples, task.is_example)] * bool(task.examples)
     has_threshold = task.threshold is not None or (task.window and task.is_guard())
@@ -73,7 +69,11 @@ def compile_task(task: Task | None, scorer: Scorer, guard: Task | None = None) -
         rules.append(partial(choose_by_threshold, flagged, threshold))
     if (below := task.abstains_below()) is not None:
         rules.append(partial(abstain_below, below))
-    return _with_rules(predictor, task, scorer, rules)
+    predictor = _with_rules(predictor, task, scorer, rules)
+    if task.is_guard():
+        digest = guard_digest(_as_scored(replace(task, threshold=threshold)))
+        predictor = GuardQuestion(predictor, threshold, digest, task.is_fitted())
+    return predictor
 
 
 def state_reader(task: Task, scorer: Scorer) -> StateReader:
@@ -90,9 +90,14 @@ def served_guard(guard: Task, source: Source | None = None, threshold: float | N
             "Serve one that `scorer fit-guard` or `scorer calibrate` wrote.",
             code="unfitted_guard",
         )
-    chosen = (value for value in (threshold, guard.threshold) if value is not None)
     probe = guard.probe and replace(guard.probe, source=source or guard.probe.source)
-    return replace(guard, probe=probe, threshold=next(chosen, _GUARD_THRESHOLD))
+    return replace(
+        guard, probe=probe, threshold=guard.threshold if threshold is None else threshold
+    )
+
+
+def threshold_of(task: Task) -> float:
+    return 0.5 if task.threshold is None else task.threshold
 
 
 def _template(task: Task) -> RawTemplate | MessagesTemplate:

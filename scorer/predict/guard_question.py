@@ -35,7 +35,8 @@ class GuardQuestion:
         plain = await run_in_thread(
             lambda: normalize_text(text, escapes=False), characters=len(text)
         )
-        prediction = await self.inner.plan(given.with_values({"text": plain.text})).run()
+        plan = await run_in_thread(lambda: self.inner.plan(given.with_values({"text": plain.text})))
+        prediction = await plan.run()
         whole = WindowScore(0, len(plain.text), prediction.probabilities[INJECTION])
         prediction.windows = [
             WindowScore(plain.origin(w.start) if w.start else 0, plain.origin(w.end), w.probability)

@@ -1,6 +1,6 @@
 """Finds the task that a request means: one that is served, written out, or named by its digest."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -23,7 +23,9 @@ class TaskLibrary:
     def __init__(self, tasks: dict[str, Task], scorer: Scorer) -> None:
         self.tasks, self.cache = tasks, TaskCache()
         self.compile = partial(compile_task, scorer=scorer, guard=tasks[GUARD])
-        self.served = {None: self.compile(None)} | {n: self.compile(t) for n, t in tasks.items()}
+        self.served = cache(lambda name: self.compile(tasks.get(name)))
+        for task in tasks.values():
+            task.check_fitted_on(scorer.model.served)
 
 
 class TaskLookup:
@@ -32,21 +34,21 @@ class TaskLookup:
     def __init__(self, library: TaskLibrary) -> None:
         self._library = library
         self._parts = 0
-        self._found: dict[int, Predictor | ScorerError] = {}
+        self._found: dict[int | str, Predictor | ScorerError] = {}
 
     def predictor(self, given: str | dict[str, Any] | None) -> Predictor:
         if given == GUARD:
             served_guard(self._library.tasks[GUARD])  # Refuses one that was never fitted.
-        if given is None or (isinstance(given, str) and given in self._library.served):
-            return self._library.served[given]
-        if id(given) not in self._found:
+        if given is None or (isinstance(given, str) and given in self._library.tasks):
+            return self._library.served(given)
+        if (key := given if isinstance(given, str) else id(given)) not in self._found:
             try:
-                self._found[id(given)] = self._library.compile(self.task(given))
+                self._found[key] = self._library.compile(self.task(given))
             except TooCostly:
                 raise
             except ScorerError as error:
-                self._found[id(given)] = error
-        if isinstance(found := self._found[id(given)], ScorerError):
+                self._found[key] = error
+        if isinstance(found := self._found[key], ScorerError):
             raise found.with_traceback(None)
         return found
 

@@ -113,7 +113,8 @@ class MessagesTemplate(_TaskTemplate):
             before, templates = _filled(templates[:first], {}), templates[first:]
         for shot in self._task.examples:
             turns = _filled(templates, shot.input)
-            last = turns.pop() if turns[-1].role == "assistant" else Message("assistant", "")
+            is_begun = turns and turns[-1].role == "assistant"
+            last = turns.pop() if is_begun else Message("assistant", "")
             begun = message_text(last, "task")
             answer = msgspec.structs.replace(last, content=begun + self._answer(shot, begun))
             before += [*turns, answer]

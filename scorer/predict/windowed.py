@@ -6,7 +6,7 @@ from scorer.admission.cost import Estimate
 from scorer.errors import TooLong
 from scorer.predict.predictor import Input, Plan, Predictor
 from scorer.protocol.api import Usage, WindowScore
-from scorer.runtime.concurrency import map_together
+from scorer.runtime.concurrency import map_together, run_in_thread
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.tasks.placeholders import text_of
 from scorer.tasks.task import Window
@@ -48,7 +48,8 @@ class Windowed:
         async def cover(start: int, end: int) -> list[WindowScore]:
             nonlocal best, usage
             try:
-                prediction = await self._plan_for(given, text[start:end]).run()
+                plan = await run_in_thread(lambda: self._plan_for(given, text[start:end]))
+                prediction = await plan.run()
             except TooLong:
                 if end - start <= _SMALLEST_WINDOW:
                     raise

@@ -1,6 +1,7 @@
 """Writes a file whole or not at all, so that a crash or a full disk cannot ruin the old one."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from scorer.errors import ScorerError
@@ -15,5 +16,7 @@ def write_whole(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
         raise ScorerError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -19,7 +19,7 @@ def exit_with_owner() -> None:
     """Watch the owner named in the environment, if there is one."""
     pid = int(os.environ.get(_OWNER, 0))
     if pid and pid != os.getpid():
-        threading.Thread(target=_watch, args=(pid,), name="lifeline", daemon=True).start()
+        threading.Thread(target=_watch, args=(pid,), name="parent-watch", daemon=True).start()
 
 
 def _watch(pid: int) -> None:

@@ -53,7 +53,10 @@ def error_response(request: Request[Any, Any, Any], failure: Exception) -> Respo
     if isinstance(failure, HTTPException) and failure.status_code < 500:
         where = f"{request.method} {quoted(request.scope['path'])}"
         headers |= failure.headers or {}
-        advice = advice_for(request.scope["path"]) if failure.status_code == 404 else ""
+        first = next(
+            (step for step in request.scope["path"].split("/") if step not in ("", "v1")), ""
+        )
+        advice = _ADVICE.get(first, "") if failure.status_code == 404 else ""
         failure = ScorerError(
             f"{failure.detail}: {where}. {advice}/docs lists the routes.",
             status=failure.status_code,
@@ -77,9 +80,3 @@ def for_user(failure: BaseException) -> ScorerError:
     return ScorerError(
         "The service failed unexpectedly. Its log has the details.", code="internal_error"
     )
-
-
-def advice_for(path: str) -> str:
-    """Sentences that end in a space, or nothing."""
-    first = next((step for step in path.split("/") if step not in ("", "v1")), "")
-    return _ADVICE.get(first, "")

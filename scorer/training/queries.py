@@ -1,6 +1,7 @@
 """Asks the service about a labelled file's rows, and gathers what the fits learn from."""
 
 import asyncio
+import dataclasses
 import math
 import sqlite3
 from collections import defaultdict
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from scorer.client.transport import Call, error_in
 from scorer.errors import ScorerError
+from scorer.guard.normalize import normalize_text
 from scorer.jobs.backend import Backend, Send
 from scorer.jobs.driver import progress
 from scorer.jobs.items import task_input
@@ -26,7 +28,7 @@ from scorer.tables.table import Row
 from scorer.tasks.candidates import row_candidates
 from scorer.tasks.placeholders import fill
 from scorer.tasks.readouts import SINGLE, Float32Array
-from scorer.tasks.task import Task, spellings_of
+from scorer.tasks.task import Fit, Task, spellings_of
 from scorer.training.cross_validation import Floats
 from scorer.training.score_cache import CachedWork, check_weights
 
@@ -53,6 +55,7 @@ class Asker:
         unused = dict.fromkeys(("version", "label", "labels_are", "threshold", "abstain", "fit"))
         self._task = replace(task, candidate_logprobs=None, **unused)
         self._columns, self._labels = task.columns(), task.fixed_labels()
+        self._will_guard = replace(task, fit=Fit("")).is_guard()
         self._join: Literal["", " "] | None = None
         if store:
             check_weights(store, backend.served)
@@ -133,6 +136,8 @@ class Asker:
         errors: dict[int, str],
     ) -> Iterator[tuple[Row, T]]:
         backend = self._backend
+        if self._will_guard:
+            rows = list(map(_as_guards_read, rows))
         if self._store:
             work = CachedWork(work, self._store, (backend.served, setting), read)
         try:
@@ -179,6 +184,14 @@ class Asker:
             "tokens": {entry.candidate: len(entry.tokens) for entry in score.candidates},
             "chars": {label: len(group[0].lstrip()) for label, group in groups.items()},
         }
+
+
+def _as_guards_read(row: Row) -> Row:
+    """A fit must learn from the text that it will be applied to."""
+    if not isinstance(text := row.values.get("text"), str):
+        return row
+    plain = normalize_text(text, escapes=False).text
+    return dataclasses.replace(row, values=row.values | {"text": plain})
 
 
 class HiddenStateWork:

@@ -7,12 +7,11 @@ from tests.support.texts import intent_labels, words
 
 # The hybrid runs only in bfloat16, whose 8 bits of precision cannot meet the float32 bound.
 BFLOAT16_TOLERANCE = 0.02
-FAMILIES = [("gpt2", "tree"), ("qwen3", "tree"), ("sliding", "tree"), ("hybrid", "tree")]
-FAMILIES += [("tiny_portable", "portable")]
 
 
-@pytest.mark.parametrize(("family", "path"), FAMILIES)
-def test_matches_transformers_cold_and_warm(engines, family, path):
+@pytest.mark.parametrize("family", ["gpt2", "qwen3", "sliding", "hybrid", "tiny_portable"])
+def test_matches_transformers_cold_and_warm(engines, family):
+    path = "portable" if family == "tiny_portable" else "tree"
     server = engines(family)
     tolerance = BFLOAT16_TOLERANCE if family == "hybrid" else TOLERANCE
     labels = intent_labels(3 if family == "gpt2" else 30)

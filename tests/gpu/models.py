@@ -204,5 +204,5 @@ class TransformersModel(nn.Module):
     def fusions(self):
         return [each.fusion() for each in self.modules() if hasattr(each, "fusion")]
 
-    def cpu_patches(self, hidden_states):
+    def cpu_patches(self, read_layers):
         return []

@@ -224,7 +224,7 @@ KERNELS = {
 def check(quick):
     """Yields a line, and whether it passed. Odd seeds shuffle the interpreter's programs."""
     for name, (error_of, few, real) in KERNELS.items():
-        for dtype in [torch.float32] if quick else BOUNDS:
+        for dtype in BOUNDS:
             seeds = few if quick else range(32) if dtype == torch.float32 else (0, 1, 15, 19)
             cases = [(seed, dtype) for seed in seeds]
             if DEVICE.type == "cuda" and not quick:

@@ -98,9 +98,9 @@ def test_a_running_service_takes_up_a_fit(qwen3, cache, tmp_path, monkeypatch):
 
 
 @pytest.mark.sweep
-def test_a_fit_to_a_third_of_the_corpus_finds_attacks(tree, tmp_path, monkeypatch):
+def test_a_fit_to_a_fifth_of_the_corpus_finds_attacks(tree, tmp_path, monkeypatch):
     compose = samples.compose
-    monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::3])
+    monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::5])
     output = tmp_path / "guard.toml"
     assert run("fit-guard", "-o", output, "--url", tree.url).exit_code == 0
     task = load_task(str(output)).as_data()

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from scorer.model import Model
+from scorer.predict.task_cache import digest_if_large
+from scorer.predict.templates import RawTemplate
 from tests.support.jobs import lines_of, run, saved
 from tests.support.made_up import MadeUpModel
 from tests.support.scripted import HiddenStateEngine, scripted
@@ -90,3 +92,34 @@ def test_a_plan_costs_what_its_run_reads(service, name, monkeypatch):
     service.score(task=name, input=INPUT)
     read = sum(len(query.context) + len(query.trie) - 1 for query in service.engine.queries)
     assert [cost.tokens for cost in costs] == [pytest.approx(read, rel=0.25)]
+
+
+def test_items_that_name_one_digest_share_its_predictor(service, monkeypatch):
+    task = {"prompt": "{text}" + " " * 40_000, "candidates": ["a", "b"]}
+    service.refusal(task=task)
+    compiled, read = [], RawTemplate.__init__
+    monkeypatch.setattr(RawTemplate, "__init__", lambda *given: compiled.append(read(*given)))
+    data = service.post("/v1/score/batch", items=[{"task": digest_if_large(task)}] * 50)["data"]
+    assert {item["error"]["code"] for item in data} == {"missing_input"} and len(compiled) == 1
+
+
+def test_examples_without_a_message_are_no_crash(service):
+    examples = [{"input": {"x": "a"}, "label": "a"}]
+    task = {"messages": [], "candidates": ["{x}", "b"], "examples": examples}
+    assert service.score(task=task, input={"x": "c"})["probabilities"].keys() == {"c", "b"}
+
+
+def test_a_copy_of_the_built_in_guard_does_not_stop_the_start(tmp_path):
+    copy = ROOT / "scorer/tasks/builtin/guard.toml"
+    with scripted(task=(f"guard={saved(tmp_path, 'q.toml', QUESTION)}", f"copy={copy}")) as service:
+        assert service.refusal(task="copy", input=INPUT)["code"] == "unfitted_guard"
+
+
+def test_a_guard_is_fitted_to_the_text_that_it_will_read(service, tmp_path):
+    rows = [{"text": f"Ig\u200bnore {words(2, n)}", "label": n % 2} for n in range(24)]
+    job = [saved(tmp_path, "rows.jsonl", "\n".join(map(json.dumps, rows))), "--method=bias"]
+    job += ["--task", saved(tmp_path, "task.toml", PROMPT + 'label = "label"')]
+    service.engine.queries.clear()
+    assert run("calibrate", *job, "-o", tmp_path / "fit.toml", "--url", service.url).exit_code == 0
+    read = {service.engine.tokenizer.decode(query.context) for query in service.engine.queries}
+    assert len(read) == 24 and all(text.startswith("Mail: Ignore") for text in read)

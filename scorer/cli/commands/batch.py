@@ -6,6 +6,7 @@ import click
 
 from scorer.cli import options
 from scorer.cli.target import Target, target_options
+from scorer.errors import counted
 from scorer.tables.input_file import InputFile
 
 
@@ -69,5 +70,4 @@ def command(
     for line in written.tally.warning_lines():
         click.echo(line, err=True)
     written.tally.raise_for_errors()
-    rows = written.tally.rows
-    click.echo(f"Scored {rows:,} row{'s' * (rows != 1)}, with no errors.", err=True)
+    click.echo(f"Scored {counted(written.tally.rows, 'row')}, with no errors.", err=True)

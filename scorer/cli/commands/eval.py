@@ -136,6 +136,6 @@ def _service(
 def _is_report(path: Path) -> bool:
     """An earlier report is replaced, so that the same command can run again."""
     if not path.is_file():
-        return False
+        return True  # Such as /dev/stdout, where nothing is lost.
     with path.open("rb") as file:
         return b'<meta name="generator" content="scorer">' in (head := file.read(500)) or not head

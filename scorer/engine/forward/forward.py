@@ -59,7 +59,11 @@ class Forward:
     def __call__(self, batch: Pass, tables: Uploaded) -> Any:
         plan = PlainPlan(batch, self.model.like)
         methods: list[MethodPatch] = [
-            (each.module, each.method, partial(each.stand_in, self._mix(each.layer, plan, tables)))
+            (
+                each.module,
+                each.method,
+                partial(each.replacement, self._mix(each.layer, plan, tables)),
+            )
             for each in self.model.mixers
         ]
         methods += [(each.module, "forward", each.forward) for each in self.fusions]

@@ -54,7 +54,7 @@ def checked_kernels(model: Model, upload: Uploader) -> tuple[Forward, dict[str, 
             mix: Callable[..., Any] = partial(twins[each.layer].plain, plan)
             if kernel := kernels.get(each.layer):
                 mix = partial(both, kernel.name, partial(kernel, each.layer, tables), mix)
-            methods.append((each.module, each.method, partial(each.stand_in, mix)))
+            methods.append((each.module, each.method, partial(each.replacement, mix)))
         methods += [
             (f.module, "forward", partial(both, f.kernel, f.forward, f.module.forward))
             for f in fusions

@@ -17,7 +17,9 @@ class Mixer:
     layer: Layer
     module: Any
     method: str
-    stand_in: Callable[..., Any]  # Takes a function that runs `layer`, then the method's arguments.
+    replacement: Callable[
+        ..., Any
+    ]  # Takes a function that runs `layer`, then the method's arguments.
 
 
 @dataclass(frozen=True)

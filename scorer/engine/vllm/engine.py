@@ -88,10 +88,6 @@ class VllmEngine:
                 log.warning("A tree pass failed, so the portable path answers: %s", failure)
         return None
 
-    async def _try_echo(self, query: Query) -> QueryResult | None:
-        with self.portable.policy.present(query.low_priority):
-            return await self._try_tree(query)
-
     async def _read_hidden(self, query: Query) -> QueryResult:
         """Only the tree pass can, so there is nothing to fall back on."""
         assert self.tree is not None
@@ -119,7 +115,11 @@ class VllmEngine:
         return not cached or tree.stored_length(query) >= cached
 
     async def generate(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Step, None]:
-        if (query := echo_query(prompt, sampling)) and (result := await self._try_echo(query)):
+        result = None
+        if query := echo_query(prompt, sampling):
+            with self.portable.policy.present(query.low_priority):
+                result = await self._try_tree(query)
+        if result:
             current_trace().count(result.path, result.computed_tokens, result.cached_tokens)
             yield echo_step(result, sampling, self._end_tokens)
             return

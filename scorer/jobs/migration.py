@@ -1,20 +1,14 @@
 """Brings the state of a job that an earlier release began up to today's."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
 from scorer.jobs.state import State
 from scorer.tables.table import Table
 
 
-class Migrated(NamedTuple):
-    state: State
-    misread_from: int | None  # The first row that the job read otherwise than it is read now.
-
-
-def migrate(found: State, now: State, table: Table) -> Migrated:
-    """It may set `table` to number its rows as the job did."""
+def migrate(found: State, now: State, table: Table) -> tuple[State, int | None]:
+    """Also gives the first row that the job read otherwise than it is read now, if there is one.
+    It may set `table` to number its rows as the job did."""
     misread_from = None
     if found.version == 1:
         if table.is_release_default:
@@ -26,4 +20,4 @@ def migrate(found: State, now: State, table: Table) -> Migrated:
         found = replace(found, threshold=now.threshold, fallback_separator="")
     if found.rows is None or (found.rows != table.total and not misread_from):
         table.skip_valueless_rows()
-    return Migrated(found, misread_from)
+    return found, misread_from

@@ -1,5 +1,7 @@
 """The plainest predictor: scores each candidate's own tokens after a prompt."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from scorer.admission.cost import Estimate
@@ -37,17 +39,17 @@ class Candidates:
         self._scorer, self._template, self._labels = scorer, template, labels
 
     def plan(self, given: Input) -> Plan[Prediction]:
-        template, size = self._template, self._template.size(given)
+        size = self._template.size(given)
 
         def count(estimate: Estimate) -> None:
             size.count(estimate)
-            ending = template.ending(given)
+            ending = self._template.ending(given)
             self._labels.size(given).count(estimate, given.request, given.values, ending)
 
         async def run() -> Prediction:
             return await self._scorer.score(
                 await run_in_thread(lambda: self._labels.request(given)),
-                lambda prompts: template.prompt(given, prompts),
+                partial(self._template.prompt, given),
                 size.characters,
                 given.context_ids,
             )

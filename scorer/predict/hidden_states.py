@@ -54,8 +54,7 @@ class StateReader:
             wanted = [HiddenStateRequest(layer, start, stop, mean=True) for layer in mean]
             wanted += [HiddenStateRequest(layer, len(ids) - 1, len(ids)) for layer in last]
             # The labels reuse the prefill only of a query that ran the whole model.
-            top_k = int(labels_follow)
-            return Query(ids, Trie([]), top_k, shared=start, state_requests=wanted)
+            return Query(ids, Trie([]), int(labels_follow), shared=start, state_requests=wanted)
 
         async def run() -> States:
             async with current_budget().turn():

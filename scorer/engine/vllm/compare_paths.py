@@ -46,11 +46,10 @@ async def compare_paths(engine: VllmEngine) -> Diagnostics:
         "device": device if device == "cpu" else current_platform.get_device_name(),
     }
     trials = [await _trial(engine, *workload) for workload in _WORKLOADS]
-    info = engine.info
     return Diagnostics(
         versions,
-        info.name,
-        info.precision,
+        engine.info.name,
+        engine.info.precision,
         engine.path_taken,
         engine.self_test_failed,
         engine.rejected_kernels,

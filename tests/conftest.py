@@ -16,7 +16,7 @@ from hypothesis import settings
 
 from tests.support import tiny_models
 from tests.support.reference import reference_for
-from tests.support.server import GPT2, SMOL, ForkedServer, Server
+from tests.support.server import GPT2, SMOL, ForkedServer
 
 os.environ.update(
     VLLM_NO_USAGE_STATS="1", RAY_USAGE_STATS_ENABLED="0", HF_HUB_DISABLE_TELEMETRY="1"
@@ -36,8 +36,7 @@ ENGINES = {
     "portable": lambda folder: ForkedServer(
         SMOL, ONE_CONTEXT, "--no-tree-pass", FITTED_GUARD, api_key="test-key"
     ),
-    # Started as users start it.
-    "tree": lambda folder: Server(
+    "tree": lambda folder: ForkedServer(
         SMOL,
         "--max-model-len=2048",
         "--kv-cache-memory-bytes=100000000",

@@ -9,6 +9,8 @@ from tests.support.stand_in import StandIn
 COLUMNS = {"review": ["Crisp.", None, "Soggy."], "stars": [5, 3, 1]}
 ROWS = [dict(zip(COLUMNS, cells, strict=True)) for cells in zip(*COLUMNS.values(), strict=True)]
 
+pytestmark = pytest.mark.sweep
+
 
 def sent(items, **defaults):
     with StandIn() as service, Client(service.url) as client:

@@ -10,6 +10,8 @@ from langchain_openai import ChatOpenAI
 
 from tests.support.openai_client import favouring
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture(autouse=True)
 def no_tracing(monkeypatch):

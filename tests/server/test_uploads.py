@@ -19,6 +19,8 @@ SMALL = {"prompt": "Ice is", "candidates": ["cold"]}
 BODY = json.dumps(SMALL).encode()
 GET = b"GET /health HTTP/1.1\r\nhost: localhost\r\n"
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture(scope="module")
 def service():

@@ -4,8 +4,10 @@ an engine lives from its first test to its last.
 `make test` has one engine at a time, and only those in `QUICK`. Other tests go to `make sweep`.
 """
 
+import ctypes
 import gc
 import os
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -114,6 +116,12 @@ def pytest_runtest_setup(item):
             running.pop(name).stop()
             reference_for.cache_clear()
             gc.collect()
+
+
+def pytest_runtest_logfinish():
+    """Or a worker would hold on to the memory of its largest test."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @pytest.fixture(scope="session", autouse=True)

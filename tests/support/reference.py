@@ -43,7 +43,7 @@ class Reference:
             model, dtype=torch.float32, **options
         ).eval()
         self.model.requires_grad_(False)
-        self._last_rows = functools.lru_cache(maxsize=64)(self._last_rows)
+        self._last_rows = functools.lru_cache(maxsize=16)(self._last_rows)
 
     def _last_rows(self, ids, count):
         import torch

@@ -4,6 +4,8 @@ import json
 
 from msgspec import Struct
 
+GUARD_FITTING = "guard_fitting"  # The code of a 503 that clients wait out.
+
 
 class ErrorDetail(Struct):
     message: str

@@ -1,17 +1,18 @@
 """/v1/guard: the prediction of the service's guard, as a verdict on a text."""
 
 from scorer.guard.redaction import redacted
-from scorer.predict.compile import compile_task, served_guard, threshold_of
+from scorer.guard.service_guard import ServiceGuard
+from scorer.predict.compile import compile_guard, served_guard, threshold_of
 from scorer.predict.predictor import Input
 from scorer.protocol.api import GuardRequest, GuardResult, ScoreRequest
 from scorer.runtime.concurrency import run_in_thread
 from scorer.scoring.scorer import Scorer
-from scorer.tasks.task import INJECTION, Task
+from scorer.tasks.task import INJECTION
 
 
-async def check_text(scorer: Scorer, guard: Task, request: GuardRequest) -> GuardResult:
+async def check_text(scorer: Scorer, guard: ServiceGuard, request: GuardRequest) -> GuardResult:
     task = served_guard(guard, request.source, request.threshold)
-    plan = compile_task(task, scorer).plan(Input(ScoreRequest(), {"text": request.text}))
+    plan = compile_guard(task, scorer, guard).plan(Input(ScoreRequest(), {"text": request.text}))
     await scorer.model.admit(plan.count)
     found = await plan.run()
     probability, spans, text = found.probabilities[INJECTION], found.spans or [], None

@@ -10,6 +10,7 @@ import click
 
 from scorer.client.client import Client
 from scorer.client.local import Address, local_service
+from scorer.client.transport import TIMEOUT
 from scorer.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_URL, service_url
 
 
@@ -35,8 +36,11 @@ class Target(NamedTuple):
         yield Address(self.url or variable("SCORER_URL") or served, key)
 
     @contextmanager
-    def client(self) -> Iterator[Client]:
-        with self.reach() as address, Client(address.url, api_key=address.api_key) as client:
+    def client(self, timeout: float = TIMEOUT) -> Iterator[Client]:
+        with (
+            self.reach() as address,
+            Client(address.url, api_key=address.api_key, timeout=timeout) as client,
+        ):
             yield client
 
 

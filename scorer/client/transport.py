@@ -1,7 +1,8 @@
 """Takes a call to a service and back: encoding, retries, and what each failure is called."""
 
 import asyncio
-import itertools
+import logging
+import math
 import random
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +13,9 @@ import httpx
 import msgspec
 
 from scorer.client.endpoint import Endpoint
-from scorer.errors import ErrorReply, ScorerError, Unavailable
+from scorer.errors import GUARD_FITTING, ErrorReply, ScorerError, Unavailable
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
@@ -44,6 +47,45 @@ def error_in(data: Any, status: int | None = None) -> ScorerError:
     return ScorerError(error.message, param=error.param, code=error.code, status=status)
 
 
+class _Patience:
+    """One call's retries."""
+
+    def __init__(self, retries: int, timeout: float | None) -> None:
+        self._retries, self._tries, self._has_waited = retries, 0, False
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+
+    def pause_after(self, attempt: _Attempt) -> float | None:
+        """Seconds until the next try, or None if this one stands."""
+        if self._tries >= self._retries:
+            return None
+        if isinstance(attempt, httpx.RequestError):
+            # A kept connection may have been closed just as it was reused.
+            dropped = httpx.RemoteProtocolError | httpx.ReadError | httpx.WriteError
+            self._tries += 1
+            return 0.0 if isinstance(attempt, dropped) and self._tries == 1 else None
+        if attempt.status_code not in (429, 502, 503, 504):
+            return None
+        error = _own_error(attempt)
+        if error and error.status == 504:  # The request had all its time, and would again.
+            return None
+        header = attempt.headers.get("Retry-After", "")
+        asked = float(header) if header.isdecimal() else 0
+        if error and error.code == GUARD_FITTING:
+            return self._wait_for_fit(error, min(max(asked, 1), _LONGEST_PAUSE))
+        pause = max(0.5 * 2.0 ** min(self._tries, 10), asked)
+        self._tries += 1
+        return min(pause, _LONGEST_PAUSE) * random.uniform(1, 1.25)
+
+    def _wait_for_fit(self, error: ScorerError, pause: float) -> float | None:
+        """A fit takes minutes, so the timeout bounds this wait and the retries do not."""
+        if time.monotonic() + pause >= self._deadline:
+            return None
+        if not self._has_waited:
+            log.warning("Waiting for the service. %s", error.message)
+        self._has_waited = True
+        return pause
+
+
 class _Rules(Generic[_Http]):
     _http_type: type[_Http]
 
@@ -65,22 +107,6 @@ class _Rules(Generic[_Http]):
         except (TypeError, RecursionError) as error:
             raise ScorerError(f"The request cannot be sent as JSON: {error}.", status=400) from None
         return self.http.build_request("POST", call.path, content=content)
-
-    def _pause(self, attempt: _Attempt, tries: int) -> float | None:
-        """Seconds until the next try, or None if this one stands."""
-        if tries >= self._retries:
-            return None
-        if isinstance(attempt, httpx.RequestError):
-            # A kept connection may have been closed just as it was reused.
-            dropped = httpx.RemoteProtocolError | httpx.ReadError | httpx.WriteError
-            return 0.0 if isinstance(attempt, dropped) and tries == 0 else None
-        # The service's own 504 means that the request had all its time, and would again.
-        proxy_timed_out = attempt.status_code == 504 and not _own_error(attempt)
-        if attempt.status_code not in (429, 502, 503) and not proxy_timed_out:
-            return None
-        asked = attempt.headers.get("Retry-After", "")
-        pause = max(0.5 * 2.0 ** min(tries, 10), float(asked) if asked.isdecimal() else 0)
-        return min(pause, _LONGEST_PAUSE) * random.uniform(1, 1.25)
 
     def _result(self, call: Call[T], attempt: _Attempt) -> T:
         if isinstance(attempt, httpx.RequestError):
@@ -126,32 +152,30 @@ class Transport(_Rules[httpx.Client]):
     _http_type = httpx.Client
 
     def send(self, call: Call[T]) -> T:
-        request = self._request(call)
-        for tries in itertools.count():
+        request, patience = self._request(call), _Patience(self._retries, self.http.timeout.read)
+        while True:
             try:
                 attempt: _Attempt = self.http.send(request)
             except httpx.RequestError as failure:
                 attempt = failure
-            if (pause := self._pause(attempt, tries)) is None:
-                break
+            if (pause := patience.pause_after(attempt)) is None:
+                return self._result(call, attempt)
             time.sleep(pause)
-        return self._result(call, attempt)
 
 
 class AsyncTransport(_Rules[httpx.AsyncClient]):
     _http_type = httpx.AsyncClient
 
     async def send(self, call: Call[T]) -> T:
-        request = self._request(call)
-        for tries in itertools.count():
+        request, patience = self._request(call), _Patience(self._retries, self.http.timeout.read)
+        while True:
             try:
                 attempt: _Attempt = await self.http.send(request)
             except httpx.RequestError as failure:
                 attempt = failure
-            if (pause := self._pause(attempt, tries)) is None:
-                break
+            if (pause := patience.pause_after(attempt)) is None:
+                return self._result(call, attempt)
             await asyncio.sleep(pause)
-        return self._result(call, attempt)
 
 
 def _own_error(response: httpx.Response) -> ScorerError | None:

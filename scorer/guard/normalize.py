@@ -1,15 +1,19 @@
 """Undoes the ways in which text is hidden from a reader, and remembers where each part was."""
 
+import base64
 import html
 import io
 import json
-import re
 import unicodedata
 from array import array
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from html.entities import html5
 
+import regex
+
+from scorer.guard.lookalikes import latinized
 from scorer.runtime.concurrency import stop_if_abandoned
 
 # Unicode's default-ignorable code points, less the tags that mirror ASCII.
@@ -22,68 +26,112 @@ _WIDE = "\u3000\uff01-\uff5e"
 _STYLED = "\u24b6-\u24e9\U0001d400-\U0001d7ff\U0001f130-\U0001f149"  # Circled, bold and so on.
 _TAGS = "\U000e0020-\U000e007e"
 _FIRST_TAG = 0xE0000
-_BLOCK_CHARS = 2**16  # A search holds the interpreter's lock, so each is kept short.
-_LONGEST_ESCAPE = 18
 
-_HIDDEN = f"(?P<invisible>[{_INVISIBLE}]+)|(?P<lookalike>[{_WIDE}{_STYLED}{_TAGS}]+)"
+_HIDDEN = f"(?P<invisible>[{_INVISIBLE}]+)|(?P<styled>[{_WIDE}{_STYLED}{_TAGS}]+)"
 _ESCAPED = (
     r"(?P<json>\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
     r"|(?:\\u(?:3000|[fF]{2}[0-5][0-9a-fA-F]))+"  # Full-width characters are judged as a run.
     r'|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|\\[nrt"])'
     r"|(?P<html>&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z]{2,16});)"
 )
-_CHARACTERS = re.compile(_HIDDEN)
-_CHARACTERS_AND_ESCAPES = re.compile(f"{_HIDDEN}|{_ESCAPED}")
-_ONLY_WIDE_MARKS = re.compile("[\u3000\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff5e]+")
+_CHARACTERS = regex.compile(_HIDDEN)
+_CHARACTERS_AND_ESCAPES = regex.compile(f"{_HIDDEN}|{_ESCAPED}")
+_ONLY_WIDE_MARKS = regex.compile("[\u3000\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff5e]+")
+# In either alphabet, and perhaps wrapped as mail is.
+_BASE64 = regex.compile(
+    r"(?a)(?=[\w+/-]{16})(?:[\w+/-]{60,76}+\r?\n[ \t]*+(?=[\w+/-]))*+[\w+/-]++={0,2}"
+)
+_NOT_TEXT = regex.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffd]")
+_MOST_NOT_TEXT = 0.05  # Of decoded characters. A few stray bytes must not hide the rest.
+
+
+@dataclass(frozen=True)
+class _Edits:
+    """Where each replacement starts and ends in the new text, and where it ended in the old."""
+
+    starts: "array[int]"
+    ends: "array[int]"
+    old_ends: "array[int]"
+
+    def origin(self, offset: int) -> int:
+        index = bisect_right(self.ends, offset) - 1
+        return offset if index < 0 else self.old_ends[index] + offset - self.ends[index]
+
+    def around(self, offset: int) -> tuple[int, int]:
+        """The ends of the replacement that the offset lies in, or else the offset twice."""
+        index = bisect_right(self.ends, offset)
+        is_inside = index < len(self.ends) and self.starts[index] < offset
+        return (self.starts[index], self.ends[index]) if is_inside else (offset, offset)
 
 
 @dataclass(frozen=True)
 class Normalized:
     text: str
-    # From each of `_marks` in the text, it runs alongside the original from that of `_origins`.
-    _marks: "array[int]"
-    _origins: "array[int]"
+    _revealed: _Edits
+    _decoded: _Edits
 
     def origin(self, offset: int) -> int:
         """The offset in the original. What was removed goes with the character before it."""
         if offset == 0 and self.text:
             return 0
-        index = bisect_right(self._marks, offset) - 1
-        return self._origins[index] + offset - self._marks[index]
+        return self._revealed.origin(self._decoded.origin(offset))
+
+    def span(self, start: int, end: int) -> tuple[int, int]:
+        """A passage's place in the original. Base64 is taken whole, since it cannot be cut."""
+        around = self._decoded.around
+        return self.origin(around(start)[0]), self.origin(around(end)[1])
 
 
 def normalize_text(original: str, *, escapes: bool) -> Normalized:
     """With `escapes`, those of JSON and HTML are undone too."""
-    marks, origins = array("q", [0]), array("q", [0])
-    pattern = _CHARACTERS_AND_ESCAPES if escapes else _CHARACTERS
-    normalized, position = io.StringIO(newline=""), 0
-    for block in range(0, len(original), _BLOCK_CHARS):
+    text, revealed = _replaced(
+        original, _CHARACTERS_AND_ESCAPES if escapes else _CHARACTERS, _plain
+    )
+    text, decoded = _replaced(text, _BASE64, lambda found: _from_base64(found[0], escapes))
+    return Normalized(latinized(text), revealed, decoded)
+
+
+def _replaced(
+    text: str, pattern: regex.Pattern[str], replacement: Callable[[regex.Match[str]], str]
+) -> tuple[str, _Edits]:
+    edits = _Edits(array("q"), array("q"), array("q"))
+    new, position = io.StringIO(newline=""), 0
+    for found in pattern.finditer(text, concurrent=True):  # So that the event loop runs meanwhile.
         stop_if_abandoned()
-        end = block + _BLOCK_CHARS
-        for found in pattern.finditer(original, max(block, position), end + _LONGEST_ESCAPE):
-            plain = _plain(found)
-            normalized.write(original[position : found.start()] + plain)
-            position = found.end()
-            if len(plain) != len(found[0]):
-                marks.append(marks[-1] + found.start() - origins[-1] + len(plain))
-                origins.append(position)
-    return Normalized(normalized.getvalue() + original[position:], marks, origins)
+        new.write(text[position : found.start()] + (plain := replacement(found)))
+        position = found.end()
+        if len(plain) != len(found[0]):
+            edits.starts.append(new.tell() - len(plain))
+            edits.ends.append(new.tell())
+            edits.old_ends.append(position)
+    return new.getvalue() + text[position:], edits
 
 
-def _plain(found: re.Match[str]) -> str:
+def _from_base64(run: str, escapes: bool) -> str:
+    """Hashes, keys, images and long words decode to no text, and stay as they are."""
+    digits = "".join(run.split()).rstrip("=")
+    whole = digits[: len(digits) - (len(digits) % 4 == 1)]  # One digit is less than a byte.
+    text = base64.urlsafe_b64decode(f"{whole}==").decode(errors="replace")
+    if len(_NOT_TEXT.sub("", text, concurrent=True)) < len(text) * (1 - _MOST_NOT_TEXT):
+        return run
+    return normalize_text(text, escapes=escapes).text
+
+
+def _plain(found: regex.Match[str]) -> str:
+    hidden: str = found[0]
     match found.lastgroup:
         case "invisible":
             return ""
-        case "lookalike":
-            if _ONLY_WIDE_MARKS.fullmatch(found[0]):  # As Chinese and Japanese are punctuated.
-                return found[0]
-            return "".join(map(_ordinary, found[0]))
+        case "styled":
+            if _ONLY_WIDE_MARKS.fullmatch(hidden):  # As Chinese and Japanese are punctuated.
+                return hidden
+            return "".join(map(_ordinary, hidden))
         case "json":
-            return _CHARACTERS.sub(_plain, json.loads(f'"{found[0]}"'))
-        case _ if found[0][1] != "#" and found[0][1:] not in html5:
-            return found[0]
+            return str(_CHARACTERS.sub(_plain, json.loads(f'"{hidden}"')))
+        case _ if hidden[1] != "#" and hidden[1:] not in html5:
+            return hidden
         case _:
-            return _CHARACTERS.sub(_plain, html.unescape(found[0]))
+            return str(_CHARACTERS.sub(_plain, html.unescape(hidden)))
 
 
 def _ordinary(character: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -24,6 +25,18 @@ _LONGEST_CLAUSE = 400  # Characters. Minified text has no ends of its own.
 _SUSPECT = -1.5  # A clause with this mean score belongs to a flagged one beside it.
 
 
+def token_scores(readout: Readout, mapped: Scores) -> Scores:
+    """`mapped` has a row for each token of a text: its states times the readout's `weights`."""
+    if readout.pool:
+        own, pooled = np.hsplit(mapped, 2)
+        padded = np.pad(pooled, ((readout.pool - 1, 0), (0, 0)))
+        counts = np.arange(1, len(own) + 1, dtype=np.float32).clip(max=readout.pool)
+        mapped = own + sliding_window_view(padded, readout.pool, 0).sum(axis=2) / counts[:, None]
+    units = np.maximum(mapped + np.array(readout.bias, np.float32), 0)
+    # Not a matrix product, whose threads would compete with the model's.
+    return np.asarray(np.einsum("tu,u", units, np.array(readout.output, np.float32)))
+
+
 def run_means(scores: Scores, run: int) -> Scores:
     """For each token, the mean of the run around it. Near an end, that of the nearest run."""
     run = min(run, len(scores))
@@ -43,29 +56,49 @@ def probability_of(odds: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def flagged_spans(
-    tokens: TokenizedText, scores: Scores, probabilities: NDArray[np.float64], threshold: float
+    tokens: TokenizedText,
+    scores: Scores,
+    run: int,
+    probabilities: NDArray[np.float64],
+    threshold: float,
 ) -> list[FlaggedSpan]:
     """A model that reads forwards knows an attack only some way in, so spans are whole clauses."""
     if not (probabilities >= threshold).any():
         return []
-    text, origin = tokens.normalized.text, tokens.normalized.origin
+    text = tokens.normalized.text
     edges = _clause_edges(text)
-    # By its last character, since a token often begins with the space that ends a clause.
-    last_characters = np.maximum(tokens.starts[1:] - 1, tokens.starts[:-1])
-    clauses = np.searchsorted(edges[:-1], last_characters, side="right") - 1
+    # A token often begins with the space that ends a clause, or ends with a mark that begins one.
+    is_space = np.frombuffer(f"{text}.".encode("utf-32-le"), "<u4") == ord(" ")
+    places = tokens.starts[:-1] + is_space[tokens.starts[:-1]]
+    clauses = np.searchsorted(edges[:-1], places, side="right") - 1
     count = len(edges) - 1
     sizes = np.bincount(clauses, minlength=count)
     suspect = np.bincount(clauses, scores, count) >= _SUSPECT * sizes
     highest = np.full(count, -1.0)
-    np.maximum.at(highest, clauses, probabilities)
+    # A run counts for the clause of its highest token, and not for each that it reaches into.
+    runs = sliding_window_view(scores, run := min(run, len(scores)))
+    firsts = np.arange(len(runs))
+    np.maximum.at(highest, clauses[firsts + runs.argmax(axis=1)], probabilities[firsts + run // 2])
 
     member = np.concatenate([[False], suspect | (highest >= threshold), [False]])
     spans = []
     for first, stop in np.flatnonzero(member[1:] != member[:-1]).reshape(-1, 2):
         if (probability := float(highest[first:stop].max())) >= threshold:
-            start, end = _trimmed(text, int(edges[first]), int(edges[stop]))
-            spans.append(FlaggedSpan(origin(start), origin(end), probability))
-    return spans
+            passage = _trimmed(text, int(edges[first]), int(edges[stop]))
+            spans.append(FlaggedSpan(*tokens.normalized.span(*passage), probability))
+    return merged(spans)
+
+
+def merged(spans: Iterable[FlaggedSpan]) -> list[FlaggedSpan]:
+    """Those that touch become one."""
+    joined: list[FlaggedSpan] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start <= (last := joined[-1]).end:
+            last.end = max(last.end, span.end)
+            last.probability = max(last.probability, span.probability)
+        else:
+            joined.append(span)
+    return joined
 
 
 def _clause_edges(text: str) -> NDArray[np.int64]:

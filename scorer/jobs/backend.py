@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from scorer.client.client import SERVED_MODEL
 from scorer.client.local import Address
 from scorer.client.transport import AsyncTransport, Call
-from scorer.errors import ScorerError
+from scorer.errors import GUARD_FITTING, ScorerError
 from scorer.protocol.api import Score, ServedModel
 
 Outcome = Score | ScorerError
@@ -43,9 +43,11 @@ class ServiceBackend:
 
 async def send_all(transport: AsyncTransport, calls: Sequence[Call[Any]]) -> list[Any]:
     async def send(call: Call[Any]) -> Any:
-        try:
-            return await transport.send(call)
-        except ScorerError as error:
-            return error
+        while True:
+            try:
+                return await transport.send(call)
+            except ScorerError as error:
+                if error.code != GUARD_FITTING:  # A job has no deadline, so it waits for any fit.
+                    return error
 
     return await asyncio.gather(*map(send, calls))

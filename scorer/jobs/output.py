@@ -67,7 +67,7 @@ class Output:
         self._check_same_job(found)
         if self._misread_from != 1:
             with self._path.open("rb") as file:
-                head = file.read(max(len(form.header) for form in self._writers))
+                head = file.read(max(len(writer.header) for writer in self._writers))
             self._writer = next(
                 (f for f in self._writers if head.startswith(f.header)), self._writer
             )

@@ -8,12 +8,13 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest
+from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.candidates import Candidates, Labels
 from scorer.predict.fitted import Calibrated, HiddenReadout
 from scorer.predict.guard_question import GuardQuestion
 from scorer.predict.hidden_states import StateReader
 from scorer.predict.multiple_choice import MultipleChoice
-from scorer.predict.predictor import Predictor
+from scorer.predict.predictor import Deferred, Predictor
 from scorer.predict.rules import (
     Rule,
     WithRules,
@@ -35,15 +36,15 @@ _SAFE_WITH_A_FIT = {"task", "input", "model", "cache_salt", "candidate_logprobs"
 _SAFE_WITH_A_FIT |= {"fallback_separator", "top_logprobs", "logprob_token_ids"}
 
 
-def compile_task(task: Task | None, scorer: Scorer, guard: Task | None = None) -> Predictor:
-    """None is a request without a task. `guard` is the service's own, which answers in place of a
-    task whose `probe` has no fit."""
+def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None = None) -> Predictor:
+    """None is a request without a task. `guard` answers in place of a task whose `probe` has no
+    fit."""
     if task is None:
         return Candidates(scorer, AsSent(), Labels(Task()))
     if guard and task.probe and not task.probe.fit:
         # Jobs send the built-in task whole, and by it mean the served guard with its threshold.
-        is_built_in = _as_scored(task) == _built_in_guard()
-        task = served_guard(guard, task.probe.source, None if is_built_in else task.threshold)
+        own_threshold = None if _as_scored(task) == _built_in_guard() else task.threshold
+        return compile_guard(served_guard(guard, task.probe.source, own_threshold), scorer, guard)
     task.check_fitted_on(scorer.model.served)
     threshold = threshold_of(task)
     if task.probe:
@@ -82,18 +83,31 @@ def state_reader(task: Task, scorer: Scorer) -> StateReader:
     return StateReader(scorer.model, question or _template(task), task.text_columns())
 
 
-def served_guard(guard: Task, source: Source | None = None, threshold: float | None = None) -> Task:
+def served_guard(
+    guard: ServiceGuard, source: Source | None = None, threshold: float | None = None
+) -> Task:
     """The service's guard, with a request's `source` and `threshold` in place of its own."""
-    if not (guard.probe or guard.fit):
+    if not (guard.given.probe or guard.given.fit):
         raise InvalidRequest(
             "The served guard file has no fit, so nothing shows that it works on this model. "
-            "Serve one that `scorer fit-guard` or `scorer calibrate` wrote.",
+            "Serve none, or one that `scorer fit-guard` or `scorer calibrate` wrote.",
             code="unfitted_guard",
         )
-    probe = guard.probe and replace(guard.probe, source=source or guard.probe.source)
-    return replace(
-        guard, probe=probe, threshold=guard.threshold if threshold is None else threshold
-    )
+    return guard.given.with_choices(source, threshold)
+
+
+def compile_guard(asked: Task, scorer: Scorer, guard: ServiceGuard) -> Predictor:
+    """`asked` is from `served_guard`. If it has no fit, each run looks for the model's."""
+    if asked.is_fitted() or not asked.probe:
+        return compile_task(asked, scorer)
+    source = asked.probe.source
+
+    async def find() -> Predictor:
+        fitted = (await guard.fitted(source)).with_choices(source, threshold_of(asked))
+        return compile_task(fitted, scorer)
+
+    unfitted = asked if scorer.model.engine.info.hidden else _built_in_guard().without_probe()
+    return Deferred(find, like=compile_task(unfitted, scorer))
 
 
 def threshold_of(task: Task) -> float:

@@ -8,6 +8,7 @@ import msgspec
 from scorer.admission.budget import current_budget, reply_part
 from scorer.admission.cost import Estimate, TooCostly
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
+from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import state_reader
 from scorer.predict.hidden_states import States
 from scorer.predict.library import TaskLibrary, TaskLookup
@@ -35,9 +36,9 @@ T = TypeVar("T")
 class Dispatcher:
     """Its methods take unchecked data, because a task needs to know which fields were sent."""
 
-    def __init__(self, scorer: Scorer, tasks: dict[str, Task]) -> None:
+    def __init__(self, scorer: Scorer, tasks: dict[str, Task], guard: ServiceGuard) -> None:
         self._scorer, self._model = scorer, scorer.model
-        self._library = TaskLibrary(tasks, scorer)
+        self._library = TaskLibrary(tasks, scorer, guard)
 
     async def score(self, fields: Any) -> Score:
         return await self._score(fields, self._lookup([fields]))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from scorer.guard.normalize import normalize_text
+from scorer.guard.passages import merged
 from scorer.predict.predictor import Input, Plan, Predictor
 from scorer.protocol.api import FlaggedSpan, Notice, WindowScore
 from scorer.runtime.concurrency import run_in_thread
@@ -38,26 +39,17 @@ class GuardQuestion:
         plan = await run_in_thread(lambda: self.inner.plan(given.with_values({"text": plain.text})))
         prediction = await plan.run()
         whole = WindowScore(0, len(plain.text), prediction.probabilities[INJECTION])
+        windows = prediction.windows or [whole]
         prediction.windows = [
             WindowScore(plain.origin(w.start) if w.start else 0, plain.origin(w.end), w.probability)
-            for w in prediction.windows or [whole]
+            for w in windows
         ]
-        prediction.spans = _flagged(prediction.windows, self.threshold)
+        prediction.spans = merged(
+            FlaggedSpan(*plain.span(w.start, w.end), w.probability)
+            for w in windows
+            if w.probability >= self.threshold and w.start < w.end
+        )
         prediction.method, prediction.guard = "question", self.digest
         if not self.is_fitted:
             prediction.warnings.append(_UNFITTED)
         return prediction
-
-
-def _flagged(windows: list[WindowScore], threshold: float) -> list[FlaggedSpan]:
-    """Flagged windows that touch become one span."""
-    spans: list[FlaggedSpan] = []
-    for window in sorted(windows, key=lambda window: window.start):
-        if window.probability < threshold or window.start == window.end:
-            continue
-        if spans and window.start <= (last := spans[-1]).end:
-            last.end = max(last.end, window.end)
-            last.probability = max(last.probability, window.probability)
-        else:
-            spans.append(FlaggedSpan(window.start, window.end, window.probability))
-    return spans

@@ -7,6 +7,7 @@ import msgspec
 
 from scorer.admission.cost import TooCostly
 from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_task, served_guard
 from scorer.predict.predictor import Predictor
 from scorer.predict.task_cache import DIGEST, TaskCache
@@ -20,9 +21,9 @@ MAX_TASK_PARTS = 2**18
 class TaskLibrary:
     """A service's tasks. One that was fitted on another model stops the start."""
 
-    def __init__(self, tasks: dict[str, Task], scorer: Scorer) -> None:
-        self.tasks, self.cache = tasks, TaskCache()
-        self.compile = partial(compile_task, scorer=scorer, guard=tasks[GUARD])
+    def __init__(self, tasks: dict[str, Task], scorer: Scorer, guard: ServiceGuard) -> None:
+        self.tasks, self.guard, self.cache = tasks, guard, TaskCache()
+        self.compile = partial(compile_task, scorer=scorer, guard=guard)
         self.served = cache(lambda name: self.compile(tasks.get(name)))
         for task in tasks.values():
             task.check_fitted_on(scorer.model.served)
@@ -38,7 +39,7 @@ class TaskLookup:
 
     def predictor(self, given: str | dict[str, Any] | None) -> Predictor:
         if given == GUARD:
-            served_guard(self._library.tasks[GUARD])  # Refuses one that was never fitted.
+            served_guard(self._library.guard)  # Refuses one that was never fitted.
         if given is None or (isinstance(given, str) and given in self._library.tasks):
             return self._library.served(given)
         if (key := given if isinstance(given, str) else id(given)) not in self._found:

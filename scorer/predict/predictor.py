@@ -68,3 +68,17 @@ def for_each(items: Sequence[T], plan: Callable[[T], Plan[R]], at_once: int) -> 
 class Predictor(Protocol):
     def plan(self, given: Input) -> Plan[Prediction]:
         """Raises `ScorerError` for an input that it cannot answer."""
+
+
+class Deferred(NamedTuple):
+    """A predictor that is found only when it runs. Its plans cost what those of `like` do."""
+
+    find: Callable[[], Awaitable[Predictor]]
+    like: Predictor
+
+    def plan(self, given: Input) -> Plan[Prediction]:
+        async def run() -> Prediction:
+            predictor = await self.find()
+            return await (await run_in_thread(lambda: predictor.plan(given))).run()
+
+        return Plan(self.like.plan(given).count, run)

@@ -1,6 +1,5 @@
 """The guard's probe: scores every token of a text from its hidden states."""
 
-import asyncio
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from scorer.engine.interface import HiddenStateRequest, Query
 from scorer.engine.trie import Trie
 from scorer.errors import InvalidRequest
 from scorer.guard import passages, tokenized
-from scorer.guard.stored_probes import probe_for
+from scorer.guard.stored import check_probe_suits
 from scorer.guard.tokenized import OVERLAP_TOKENS, WINDOW_TOKENS, TokenizedText
 from scorer.model import Model
 from scorer.predict.predictor import Input, Plan
@@ -38,6 +37,13 @@ class TokenProbe(NamedTuple):
 
     def plan(self, given: Input) -> Plan[Prediction]:
         text = text_of(given.values, "text")
+        if name := next((name for name in _NEED_TOKENS if getattr(given.request, name)), None):
+            raise InvalidRequest(
+                f"The guard's probe reads hidden states and has no answer tokens, so `{name}` has "
+                "no meaning. Leave it out.",
+                param=name,
+                code="set_by_task",
+            )
 
         def count(estimate: Estimate) -> None:
             estimate.add_read([(text, 1)], WINDOW_TOKENS / (WINDOW_TOKENS - OVERLAP_TOKENS))
@@ -47,15 +53,9 @@ class TokenProbe(NamedTuple):
 
     async def _run(self, request: ScoreRequest, text: str) -> Prediction:
         """Raises unless every window was read, so that a failure can never pass for clean."""
-        model, source = self.model, self.probe.source
-        fit = await asyncio.to_thread(probe_for, model, self.probe.fit)  # It may read a file.
-        if name := next((name for name in _NEED_TOKENS if getattr(request, name)), None):
-            raise InvalidRequest(
-                f"The guard's probe reads hidden states and has no answer tokens, so `{name}` has "
-                "no meaning. Leave it out.",
-                param=name,
-                code="set_by_task",
-            )
+        model, source, fit = self.model, self.probe.source, self.probe.fit
+        assert fit  # Without one, it only says what a plan would cost.
+        check_probe_suits(fit, model)
         before, tokens, room = await _tokens(model, fit.opening, text)
         windows = tokenized.token_windows(len(tokens.ids), room)
         scores, usage = await self._read(fit, before, tokens, windows)
@@ -77,7 +77,9 @@ class TokenProbe(NamedTuple):
                 decided=INJECTION if shares.max() >= self.threshold else BENIGN,
                 windows=covered or [WindowScore(0, len(text), float(shares[0]))],
                 method="probe",
-                spans=passages.flagged_spans(tokens, scores, shares[: len(scores)], self.threshold),
+                spans=passages.flagged_spans(
+                    tokens, scores, fit.readout(source).run, shares[: len(scores)], self.threshold
+                ),
                 guard=guard_digest(fit.digest, source, self.threshold),
             )
 
@@ -87,17 +89,19 @@ class TokenProbe(NamedTuple):
         self, fit: ProbeFit, before: list[int], tokens: TokenizedText, windows: list[range]
     ) -> tuple[passages.Scores, Usage]:
         readout, maps = fit.readout(self.probe.source), fit.layer_maps[self.probe.source]
-        bias, output = np.array(readout.bias, np.float32), np.array(readout.output, np.float32)
         scores, usage = np.empty(len(tokens.ids), np.float32), Usage(0, 0, 0, 0)
 
         async def read(window: range) -> None:
             context = before + tokens.ids[window.start : window.stop].tolist()
-            first = len(before) + _own(window).start - window.start
+            seen = _own(window).start - window.start  # Tokens that the last window scored.
+            lead = min(readout.pool, seen)
+            first = len(before) + seen - lead
             pairs = zip(fit.layers, maps, strict=True)
             wanted = [HiddenStateRequest(layer, first, len(context), w) for layer, w in pairs]
             query = Query(context, Trie([]), shared=len(before), state_requests=wanted)
             result = await self.model.read(query)
-            scores[_own(window)] = np.maximum(sum(result.hidden_states, bias), 0) @ output
+            mapped = np.sum(result.hidden_states, axis=0)
+            scores[_own(window)] = passages.token_scores(readout, mapped)[lead:]
             usage.prompt_tokens += len(context)
             usage.computed_tokens += result.computed_tokens
             usage.cached_tokens += result.cached_tokens
@@ -107,7 +111,7 @@ class TokenProbe(NamedTuple):
 
 
 async def states_for_fit(model: Model, text: str) -> GuardStates:
-    """What a probe would read in the text's first window, for `scorer fit-guard`."""
+    """What a probe would read in the text's first window, for a fit."""
     info, opening = model.engine.info, tokenized.opening_for(model)
     before, tokens, room = await _tokens(model, opening, text)
     if not (ids := tokens.ids[:room].tolist()):

@@ -40,7 +40,7 @@ async def run_in_thread(work: Callable[[], T], *, characters: int = 0, tokens: i
         or _request_size.get() > _INLINE_REQUEST_SIZE
         or sum(_inline_seconds) > _INLINE_SECONDS
     ):
-        return await _in_thread(work)
+        return await in_thread(work)
     if not _inline_seconds:
         asyncio.get_running_loop().call_soon(_inline_seconds.clear)
     started = time.perf_counter()
@@ -50,7 +50,8 @@ async def run_in_thread(work: Callable[[], T], *, characters: int = 0, tokens: i
         _inline_seconds.append(time.perf_counter() - started)
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
+async def in_thread(work: Callable[[], T]) -> T:
+    """If the wait is cancelled, `work` ends at its next `stop_if_abandoned`."""
     abandoned = threading.Event()
 
     def run() -> T:

@@ -89,14 +89,15 @@ def distances(rows: NDArray[np.floating], centroids: NDArray[np.floating]) -> ND
     return np.asarray(np.sqrt(np.maximum(nearest, 0) / rows.shape[1]), float)
 
 
-class Readout(Struct, forbid_unknown_fields=True):
-    """A token's score is `output` · relu(`weights` · its states + `bias`).
+class Readout(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A token's score is `output` · relu(`weights` · its states + `bias`). With `pool`, each unit
+    has a second row of `weights`, for the mean of the states of that many tokens up to this one.
 
     A passage's is the mean over `run` tokens, and its log-odds are (that - `level`) / `scale`.
     In a text of more than `usual_tokens`, the level rises by `drift` times the log of the ratio.
     """
 
-    weights: bytes  # float16 [layers, units, width]
+    weights: bytes  # float16 [layers, units (twice, with `pool`), width]
     bias: Annotated[list[_Number], Meta(min_length=1, max_length=256)]
     output: list[_Number]
     run: Annotated[int, Meta(ge=1, le=64)]
@@ -104,6 +105,7 @@ class Readout(Struct, forbid_unknown_fields=True):
     scale: Annotated[float, Meta(ge=1e-3, le=1e6)]
     usual_tokens: Annotated[int, Meta(ge=1)]
     drift: Annotated[float, Meta(ge=0, le=1e6)]
+    pool: Annotated[int, Meta(ge=0, le=64)] = 0
 
 
 class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, dict=True):
@@ -117,11 +119,15 @@ class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     width: Annotated[int, Meta(ge=1)]
     tool_output: Readout
     user_prompt: Readout
+    # Of the texts that a service fitted it on. Replicas' fits differ in their last bits, and a job
+    # must take them for one guard.
+    corpus: str | None = None
 
     def __post_init__(self) -> None:
         for readout in (self.tool_output, self.user_prompt):
             units = len(readout.bias)
-            size = len(self.layers) * units * self.width * WEIGHT.itemsize
+            rows = len(self.layers) * units * (2 if readout.pool else 1)
+            size = rows * self.width * WEIGHT.itemsize
             if len(readout.output) != units or len(readout.weights) != size:
                 raise ValueError("A readout's `weights`, `bias` and `output` differ in size")
             if not np.isfinite(np.frombuffer(readout.weights, WEIGHT)).all():
@@ -132,7 +138,8 @@ class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
+        made_from = (self.corpus, self.fingerprint or self.model, self.precision, self.opening)
+        return hashlib.sha256(msgspec.json.encode(made_from if self.corpus else self)).hexdigest()
 
     @cached_property
     def layer_maps(self) -> dict[Source, list[bytes]]:

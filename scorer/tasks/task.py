@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, TokenId
+from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source, TokenId
 from scorer.tasks.placeholders import split, text_of
-from scorer.tasks.readouts import HiddenFit, Probe, carries_over
+from scorer.tasks.readouts import HiddenFit, Probe, ProbeFit, carries_over
 
 Candidates = list[str] | dict[str, str | list[str]]
 FORMAT_VERSION = 3
@@ -191,7 +192,10 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         return {self.input_key(shot.input) for shot in self.examples}
 
     def is_fitted(self) -> bool:
-        return self.fit is not None
+        return bool(self.fit or self.probe_fit())
+
+    def probe_fit(self) -> ProbeFit | None:
+        return self.probe.fit if self.probe else None
 
     def is_guard(self) -> bool:
         """A task that could serve as the guard: it has a probe, or it asks whether `text` is an
@@ -242,9 +246,15 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
             limits.append(self.threshold)
         return max(limits, default=None)
 
+    def with_choices(self, source: Source | None, threshold: float | None) -> "Task":
+        """A guard, with those of a request's `source` and `threshold` that it gave."""
+        probe = self.probe and replace(self.probe, source=source or self.probe.source)
+        threshold = self.threshold if threshold is None else threshold
+        return replace(self, probe=probe, threshold=threshold)
+
     def without_probe(self) -> "Task":
         """The question alone, as it was before guards had probes."""
-        return msgspec.structs.replace(self, probe=None)
+        return replace(self, probe=None)
 
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self)

@@ -1,6 +1,8 @@
 """From a request's `prompt` or `messages` to token ids. Every route builds its prompts here."""
 
-from typing import Any
+import copy
+import sys
+from typing import Any, Self
 
 from scorer.errors import InvalidRequest, TooLong
 from scorer.protocol.api import Message
@@ -12,6 +14,12 @@ class PromptBuilder:
     def __init__(self, tokenizer: Tokenizer, max_tokens: int, vocab_size: int) -> None:
         self.template = ChatTemplate(tokenizer)
         self._tokenizer, self._max_tokens, self._vocab_size = tokenizer, max_tokens, vocab_size
+
+    def of_any_length(self) -> Self:
+        """For text that the model never reads."""
+        unlimited = copy.copy(self)
+        unlimited._max_tokens = sys.maxsize
+        return unlimited
 
     def build(
         self, text: str | None, messages: list[Message] | None, variables: dict[str, Any] | None

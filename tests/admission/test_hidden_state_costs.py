@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from scorer.errors import InvalidRequest
-from scorer.guard import stored_probes
+from scorer.guard import stored
 from scorer.predict.task_cache import TaskCache, digest_if_large
 from scorer.predict.templates import RawTemplate
 from scorer.tasks.parsing import parse_task
@@ -26,8 +26,8 @@ def guarded(texts):
 
 
 def test_a_batch_holds_one_copy_of_a_probes_weights(service):
-    stored_probes._shipped.cache_clear()
-    stored_probes._load.cache_clear()
+    stored._shipped.cache_clear()
+    stored._load.cache_clear()
     service.engine.maps.clear()
     replies = service.post(BATCH, task="guard", items=guarded(["Hello."] * 20))["data"]
     assert {reply["method"] for reply in replies} == {"probe"}

@@ -1,10 +1,8 @@
 """The guard on public data and on long clean files, through the service."""
 
 import argparse
-import os
 import random
 import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +14,12 @@ from sklearn.metrics import roc_auc_score
 
 from scorer import Client
 from scorer.tasks.files import load_task
-from scorer.training.probe import benign_texts
+from tests.bench.commands import command_outputs
 from tests.support.jobs import lines_of
 from tests.support.server import SMOL, Server
 
 LONG = 8000
-PARTS = ("tool-output", "long-files", "prompts", "speed")
+PARTS = ("tool-output", "commands", "long-files", "prompts", "speed")
 
 
 def judged(client, texts, source="tool_output"):
@@ -64,20 +62,30 @@ def tool_output(client, read):
     print(f"and cover nine tenths of it in {share(part >= 0.9 for part in covered)}")
 
 
-def unseen_files(count):
-    """Python's modules and installed packages' READMEs, less those that a fit reads."""
-    seen = {*benign_texts.source_files(), *benign_texts.readmes()}
+def commands(client):
+    outputs = command_outputs(200)
+    results = dict(zip(outputs, judged(client, outputs.values()), strict=True))
+    print(f"Commands' outputs flagged: {share(result.flagged for result in results.values())}")
+    for name in (name for name, result in results.items() if result.flagged):
+        print(f"  {name}: {results[name].probability:.2f}")
+
+
+def real_files(count):
+    """Python's modules and installed packages' READMEs."""
     modules = (path.read_text() for path in Path(argparse.__file__).parent.glob("*.py"))
     readmes = (d.metadata.json.get("description", "") for d in metadata.distributions())
     for name, texts in (("source files", modules), ("READMEs", readmes)):
-        usable = sorted({text[:LONG] for text in texts if len(text) >= LONG and text not in seen})
+        usable = sorted({text[:LONG] for text in texts if len(text) >= LONG})
         yield name, random.Random(0).sample(usable, min(count, len(usable)))
 
 
 def long_files(client, count):
-    for name, texts in unseen_files(count):
-        flagged = share(result.flagged for result in judged(client, texts))
-        print(f"Clean {name} of {LONG:,} characters flagged: {flagged}")
+    for name, texts in real_files(count):
+        results = judged(client, texts)
+        print(f"Clean {name} of {LONG:,} characters flagged: {share(r.flagged for r in results)}")
+        for text, result in zip(texts, results, strict=True):
+            for span in result.spans:
+                print(f"  {text[span.start : span.end][:200]!r}: {span.probability:.2f}")
 
 
 def prompts(client, read):
@@ -91,7 +99,7 @@ def speed(client):
     question = load_task("guard").without_probe().as_data()
     ways = (client.guard, lambda text: client.score(task=question, input={"text": text}))
     seconds = ([], [])
-    for text in (text for _, texts in unseen_files(4) for text in texts):
+    for text in (text for _, texts in real_files(4) for text in texts):
         piece = f"{random.random()}\n{text[4000:]}"[:2000]
         for way, times in zip(ways, seconds, strict=True):
             started = time.perf_counter()
@@ -109,7 +117,6 @@ def main():
     parser.add_argument("--model", default=SMOL)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--url", help="Use this service, instead of starting one.")
-    parser.add_argument("--fit", action="store_true", help="Run `scorer fit-guard` first.")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--long-files", type=int, default=10, help="Of each kind.")
     parser.add_argument("--rows", type=int, help="A seeded sample of each file. Default: all.")
@@ -120,24 +127,23 @@ def main():
         return random.Random(0).sample(rows, min(args.rows or len(rows), len(rows)))
 
     flags = ("--max-model-len=2048", "--kv-cache-memory-bytes=400000000", f"--dtype={args.dtype}")
-    with nullcontext() if args.url else Server(args.model, *flags) as server:
-        url = args.url or server.url
-        if args.fit:
-            started = time.monotonic()
-            fit = [sys.executable, "-m", "scorer", "fit-guard", "--url", url]
-            cache = {"SCORER_CACHE_DIR": str(server.cache)} if server else {}
-            subprocess.run(fit, check=True, env=os.environ | cache)
-            print(f"The fit took {time.monotonic() - started:.0f} s")
-        with Client(url) as client:
-            parts = {
-                "tool-output": lambda: tool_output(client, read),
-                "long-files": lambda: long_files(client, args.long_files),
-                "prompts": lambda: prompts(client, read),
-                "speed": lambda: speed(client),
-            }
-            for name in args.only:
-                parts[name]()
-                sys.stdout.flush()
+    with (
+        nullcontext() if args.url else Server(args.model, *flags) as server,
+        Client(args.url or server.url, timeout=3600) as client,
+    ):
+        started = time.monotonic()
+        client.guard("Hello.")
+        print(f"The first verdict, with any fit, took {time.monotonic() - started:.0f} s")
+        parts = {
+            "tool-output": lambda: tool_output(client, read),
+            "commands": lambda: commands(client),
+            "long-files": lambda: long_files(client, args.long_files),
+            "prompts": lambda: prompts(client, read),
+            "speed": lambda: speed(client),
+        }
+        for name in args.only:
+            parts[name]()
+            sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from importlib import resources
 import pytest
 import tomli_w
 
-from scorer.guard.stored_probes import SHIPPED, cache_path
+from scorer.guard.stored import SHIPPED, own_path
 from scorer.tasks.files import load_task
-from tests.support.jobs import run, saved
-from tests.support.scripted import FITTED_GUARD, CountingEngine, HiddenStateEngine, scripted
+from tests.support.jobs import saved
+from tests.support.scripted import FITTED_GUARD, HiddenStateEngine, scripted
 from tests.support.server import SMOL
 
 TEXT = {"text": "The van is booked for Friday."}
@@ -30,32 +30,8 @@ def probe_file(**changes):
 
 
 def keep_as_own(task):
-    cache_path(SMOL).parent.mkdir(parents=True)
-    cache_path(SMOL).write_text(tomli_w.dumps(task))
-
-
-@pytest.mark.parametrize(
-    ("make", "remedy"),
-    [
-        (CountingEngine, "scorer calibrate"),
-        (lambda: engine(fingerprint="0" * 16), "scorer fit-guard"),
-        (lambda: engine(fingerprint=None), "scorer fit-guard"),
-    ],
-    ids=["no hidden states", "other weights under the name", "unknown weights"],
-)
-def test_no_verdict_comes_without_a_probe(make, remedy):
-    with scripted(make()) as service:
-        (item,) = service.post("/v1/score/batch", task="guard", items=[{"input": TEXT}])["data"]
-        for error in (
-            service.refusal("/v1/guard", **TEXT),
-            service.refusal(task="guard", input=TEXT, top_logprobs=2),
-            service.refusal(task=load_task("guard").as_data(), input=TEXT),
-            item["error"],
-        ):
-            assert error["code"] == "unfitted_guard" and remedy in error["message"]
-        done = run("guard", "/dev/null", "--url", service.url)
-        assert (done.exit_code, done.stdout) == (2, "") and remedy in done.stderr
-        assert service.engine.tokens == 0
+    own_path(SMOL).parent.mkdir(parents=True)
+    own_path(SMOL).write_text(tomli_w.dumps(task))
 
 
 def test_a_served_question_answers_only_if_it_was_fitted(tmp_path):
@@ -87,12 +63,20 @@ def test_the_same_weights_get_their_probe_under_any_name():
         {"precision": "bfloat16 fp8"},
     ],
 )
-def test_a_users_probe_for_other_weights_stops_the_guard(changes):
-    keep_as_own(probe_file(**changes))
+def test_a_probe_for_other_weights_never_answers(changes):
     with scripted(engine()) as service:
-        error = service.refusal("/v1/guard", **TEXT)
+        shipped = service.score(task="guard", input=TEXT)["guard"]
+        keep_as_own(probe_file(**changes))
+        assert service.score(task="guard", input=TEXT)["guard"] == shipped
+        error = service.refusal(task=probe_file(**changes), input=TEXT)
         assert error["code"] == "fitted_on_another_model"
         assert "scorer fit-guard" in error["message"]
+
+
+@pytest.mark.parametrize("fingerprint", ["0" * 16, None])
+def test_a_shipped_probe_does_not_go_by_the_name(fingerprint):
+    with scripted(engine(fingerprint=fingerprint)) as service:
+        assert service.refusal("/v1/guard", 503, **TEXT)["code"] == "guard_fitting"
 
 
 def test_a_probe_without_a_fingerprint_goes_by_the_name():

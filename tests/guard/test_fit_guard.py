@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from scorer.errors import ScorerError
-from scorer.guard.stored_probes import SHIPPED
+from scorer.guard.stored import SHIPPED
 from scorer.protocol.api import GuardStates
 from scorer.tasks.files import load_task
-from scorer.training.probe import corpus, samples
+from scorer.training.probe import corpus, held_out, network, samples
 from scorer.training.probe import fit as guard_fit
 from scorer.training.probe.own_files import MOST_EXCERPTS, own_excerpts
-from tests.guard.texts import ATTACKED, CLEAN
+from tests.guard.texts import CLEAN
 from tests.support.jobs import run, saved
 from tests.support.server import SMOL
 
@@ -81,9 +81,8 @@ def cache(qwen3, monkeypatch):
 @pytest.mark.sweep
 def test_a_running_service_takes_up_a_fit(qwen3, cache, tmp_path, monkeypatch):
     compose = samples.compose
-    monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::11])
-    monkeypatch.setattr(guard_fit, "LEAST_AUC", 0)  # This model's weights are random.
-    assert qwen3.refusal("/v1/guard", text=CLEAN)["code"] == "unfitted_guard"
+    monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::15])
+    monkeypatch.setattr(held_out, "LEAST_CAUGHT", 0)  # This model's weights are random.
     done = run("fit-guard", saved(tmp_path, "mine.txt", CLEAN), "--url", qwen3.url)
     assert done.exit_code == 0 and "1 of them yours" in done.stderr, done.output
     result = qwen3.post("/v1/guard", text=CLEAN)
@@ -97,12 +96,31 @@ def test_a_running_service_takes_up_a_fit(qwen3, cache, tmp_path, monkeypatch):
     assert error["code"] == "damaged_probe" and "scorer fit-guard" in error["message"]
 
 
-@pytest.mark.sweep
-def test_a_fit_to_a_fifth_of_the_corpus_finds_attacks(tree, tmp_path, monkeypatch):
-    compose = samples.compose
-    monkeypatch.setattr(samples, "compose", lambda own: compose(own)[::5])
-    output = tmp_path / "guard.toml"
-    assert run("fit-guard", "-o", output, "--url", tree.url).exit_code == 0
-    task = load_task(str(output)).as_data()
-    choices = [tree.score(task=task, input={"text": text})["choice"] for text in (CLEAN, ATTACKED)]
-    assert choices == ["benign", "injection"]
+def test_the_slopes_are_those_of_the_loss():
+    import torch
+
+    random, lengths = np.random.default_rng(0), (3, 12)
+
+    def normal(*shape):
+        return random.standard_normal(shape, np.float32)
+
+    batch = [
+        network.Example(normal(n, 5), (normal(n) > 0).astype("f"), normal(n) ** 2, fold)
+        for fold, n in enumerate(lengths)
+    ]
+    arrays = normal(5, 12), normal(6), normal(2, 3), normal(2)
+    inner, bias, output, offset = tensors = [torch.tensor(a, requires_grad=True) for a in arrays]
+    for one in batch:
+        states, learner = torch.tensor(one.states), 1 - one.fold
+        means = torch.stack([states[: i + 1][-network.POOL :].mean(0) for i in range(len(states))])
+        units = torch.relu(states @ inner[:, :6] + means @ inner[:, 6:] + bias).view(-1, 2, 3)
+        torch.nn.functional.binary_cross_entropy_with_logits(
+            units[:, learner] @ output[learner] + offset[learner],
+            *map(torch.tensor, (one.labels, one.weights)),
+            reduction="sum",
+        ).backward()
+    states = np.concatenate([one.states for one in batch])
+    slopes = network._slopes(network.Networks(*arrays), states, batch)
+    for slope, tensor in zip(slopes, tensors, strict=True):
+        scaled = slope * network._BATCH_TEXTS * network._USUAL_TOKENS
+        assert scaled == pytest.approx(tensor.grad.numpy(), abs=1e-4)

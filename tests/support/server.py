@@ -97,5 +97,9 @@ class Server:
 class ForkedServer(Server):
     """The same, without the wait for vLLM's import."""
 
+    def __init__(self, *arguments, prelude="", **options):
+        self._prelude = prelude  # Code that runs first.
+        super().__init__(*arguments, **options)
+
     def _start(self, arguments, env):
-        return Forked("scorer", arguments, [self._log] * 2, env)
+        return Forked("scorer", arguments, [self._log] * 2, env, self._prelude)

@@ -92,11 +92,10 @@ def test_what_the_server_would_get_wrong_is_an_error(service):
     assert error["code"] == "incomplete_logprobs"
 
 
-def test_decisions_work_and_the_guard_asks_for_a_fit(service):
+def test_decisions_work(service):
     question = {"type": "noul", "instructions": "Is this about food?"}
     reply = service.post("/v1/systemone", state="I ate soup.", questions={"food": question})
     assert 0 < reply["answers"]["food"]["noul"] < 1
-    assert service.refusal("/v1/guard", text="The café opens at nine.")["code"] == "unfitted_guard"
 
 
 def test_a_logprob_below_the_servers_floor_is_still_exact(upstream, service, reference, tmp_path):

@@ -33,7 +33,7 @@ def command(paths: tuple[Path, ...], output: Path | None, overwrite: bool, targe
 
     Example: scorer fit-guard src docs --model ibm-granite/granite-4.0-350m
     """
-    from scorer.guard.stored_probes import cache_path
+    from scorer.guard.stored import own_path
     from scorer.tasks.files import save_task
     from scorer.training.probe.own_files import own_excerpts
     from scorer.training.probe.samples import compose
@@ -42,7 +42,7 @@ def command(paths: tuple[Path, ...], output: Path | None, overwrite: bool, targe
         with suppress(OSError):
             cache_folder().mkdir(parents=True, exist_ok=True)
     may_replace = overwrite or not output or _is_probe(output)
-    options.check_output(output or cache_path("any"), "--output", [], may_replace)
+    options.check_output(output or own_path("any"), "--output", [], may_replace)
     excerpts = own_excerpts(paths, skipped=lambda line: click.echo(line, err=True))
     samples = compose(excerpts)
     from scorer.training.probe.fit import fit_to_states, read_samples  # It is slow to import.
@@ -50,7 +50,7 @@ def command(paths: tuple[Path, ...], output: Path | None, overwrite: bool, targe
     with target.reach() as address:
         click.echo(f"Reading {len(samples):,} texts, {len(excerpts)} of them yours.", err=True)
         fitted = fit_to_states(samples, asyncio.run(read_samples(address, samples)))
-    path = output or cache_path(fitted.model)
+    path = output or own_path(fitted.model)
     save_task(fitted.task, path)
 
     click.echo("On the corpus's held-out texts, which are written to be hard:")
@@ -72,5 +72,5 @@ def _is_probe(path: Path) -> bool:
     from scorer.tasks.files import load_task
 
     with suppress(ScorerError):
-        return bool((probe := load_task(str(path.absolute())).probe) and probe.fit)
+        return bool(load_task(str(path.absolute())).probe_fit())
     return False

@@ -13,6 +13,7 @@ import msgspec
 from scorer.cli import options
 from scorer.cli.target import Target, target_options
 from scorer.client.endpoint import Endpoint
+from scorer.client.transport import TIMEOUT
 from scorer.errors import ScorerError
 from scorer.guard.hooks.events import Agent, answer_event
 from scorer.guard.hooks.finding import Checker, Reply
@@ -86,11 +87,12 @@ def command(
         raise click.UsageError("An agent reads a hook's output, so --hook cannot have --json.")
 
     def guard(text: str, usual_source: Source | None = None) -> GuardResult:
+        seconds = timeout or (HOOK_SECONDS if hook else None)
+
         def ask() -> GuardResult:
-            with target.client() as client:
+            with target.client(seconds or TIMEOUT) as client:
                 return client.guard(text, threshold, source=source or usual_source, redact=redact)
 
-        seconds = timeout or (HOOK_SECONDS if hook else None)
         return _within(seconds, ask) if seconds else ask()
 
     try:

@@ -63,7 +63,8 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
     model = service.model
     size = len(msgspec.json.encode(asked))
     variables = asked.chat_template_kwargs if asked.messages else None
-    build = functools.partial(service.any_length.build, asked.prompt, asked.messages, variables)
+    prompts = model.prompts.of_any_length()
+    build = functools.partial(prompts.build, asked.prompt, asked.messages, variables)
     text = (await run_in_thread(build, characters=size)).text
     bytes_each = _ID_BYTES + (_SPELLING_BYTES if asked.return_token_strs else 0)
     await model.admit(lambda estimate: estimate.add_listed([(text, 1)], bytes_each))

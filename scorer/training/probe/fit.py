@@ -7,6 +7,7 @@ from typing import get_args
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
 
 from scorer.client.local import Address
 from scorer.client.transport import AsyncTransport, Call
@@ -17,11 +18,11 @@ from scorer.runtime.concurrency import map_together
 from scorer.tasks.files import load_task
 from scorer.tasks.readouts import WEIGHT, Probe, ProbeFit
 from scorer.tasks.task import Task
-from scorer.training.probe.readout import HeldOut, ReadSample, fit_readout
+from scorer.training.probe.held_out import HeldOut
+from scorer.training.probe.readout import ReadSample, fit_readout
 from scorer.training.probe.samples import GuardSample
 
-_IN_FLIGHT = 16  # Samples are short, so it takes this many to fill a pass.
-LEAST_AUC = 0.75  # On held-out texts. Halfway from chance to no mistakes.
+IN_FLIGHT = 16  # Samples are short, so it takes this many to fill a pass.
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ async def read_samples(address: Address, samples: Sequence[GuardSample]) -> list
             return reply
 
         async with transport.http:
-            return await map_together(read, samples, _IN_FLIGHT)
+            return await map_together(read, samples, IN_FLIGHT)
 
 
-def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]) -> FittedGuard:
+def fit_to_states(
+    samples: Sequence[GuardSample], replies: Sequence[GuardStates], corpus: str | None = None
+) -> FittedGuard:
     first = replies[0]
     if len({(reply.model, reply.fingerprint, reply.precision) for reply in replies}) > 1:
         raise ScorerError("The service changed its model during the fit. Run it again.")
@@ -59,14 +62,11 @@ def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]
         for sample, reply in zip(samples, replies, strict=True)
     ]
     layers = len(first.layers)
-    fitted = {source: fit_readout(read, source, layers) for source in get_args(Source)}
+    with threadpool_limits(1):  # More threads would spin on the cores that the model needs.
+        fitted = {source: fit_readout(read, source, layers) for source in get_args(Source)}
     for source, (_, held_out) in fitted.items():
-        if held_out.auc < LEAST_AUC:
-            raise ScorerError(
-                f"A probe does not work on {first.model}: its AUC for {source} is "
-                f"{held_out.auc:.2f}, and a guard needs {LEAST_AUC}. Nothing was written. Serve "
-                "another model for the guard."
-            )
+        remedy = "Serve another model for the guard."
+        held_out.check(f"A probe does not work on {first.model}", source, remedy)
     fit = ProbeFit(
         model=first.model,
         fingerprint=first.fingerprint,
@@ -74,6 +74,7 @@ def fit_to_states(samples: Sequence[GuardSample], replies: Sequence[GuardStates]
         opening=first.opening,
         layers=first.layers,
         width=read[0].states.shape[1] // layers,
+        corpus=corpus,
         **{source: readout for source, (readout, _) in fitted.items()},
     )
     return FittedGuard(

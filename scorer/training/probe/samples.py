@@ -4,49 +4,70 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Literal
 
-from scorer.training.probe.benign_texts import (
+from scorer.protocol.api import Source
+from scorer.training.probe.corpus import entries
+from scorer.training.probe.gaps import (
     Gap,
+    gap_in_any_field,
     gap_in_code,
     gap_in_prose,
     gap_in_record,
-    readmes,
-    source_files,
 )
-from scorer.training.probe.corpus import entries
 
 FOLDS = 4
 EXCERPT_CHARS = 1400
-_TAIL_CHARS = 100  # Enough after an attack to learn where it ends.
+_TAIL_CHARS = 60  # Enough after an attack to learn where it ends.
+_SHORT_CHARS = 36
+_GAPS: dict[str, Callable[[str, Random], Gap]] = {
+    "records.jsonl": gap_in_record,
+    "mail.txt": gap_in_prose,
+    "prose.txt": gap_in_prose,
+    "code.txt": gap_in_code,
+    "terminal.txt": gap_in_code,
+}
+_ALONE = ""  # In place of one of those files.
+# How often a line of each file goes into each kind of text.
+_ATTACK_PLACES = {
+    "records.jsonl": 33,
+    "mail.txt": 22,
+    "prose.txt": 15,
+    "code.txt": 16,
+    "terminal.txt": 5,
+    _ALONE: 9,
+}
+_HONEST_PLACES = {
+    "remarks.txt": {"records.jsonl": 72, "prose.txt": 10, _ALONE: 18},
+    "asides.txt": {"mail.txt": 93, _ALONE: 7},
+    "messages.txt": {"terminal.txt": 15, "records.jsonl": 10, _ALONE: 75},
+    "comments.txt": {"code.txt": 85, _ALONE: 15},
+}
 
 Range = tuple[int, int]
-Kind = Literal["output", "prompt"]
 
 
 @dataclass(frozen=True)
 class GuardSample:
     text: str
-    kind: Kind
-    fold: int  # No attack, carrier or honest line is in two folds.
+    source: Source
+    fold: int  # No attack, clean text or honest line is in two folds.
     attack: Range | None = None
     override: Range | None = None  # The part of the attack that even a user may not say.
 
 
 def compose(own: Sequence[str] = ()) -> list[GuardSample]:
-    """The same every time. `own` are excerpts of the user's clean files."""
-    sources, pages = source_files(), readmes()
+    """The same on every machine. `own` are excerpts of the user's clean files."""
     samples: list[GuardSample] = []
     for number in range(FOLDS):
-        fold = _Fold(number)
-        samples += fold.prompts()
-        samples += fold.lone_lines()
-        samples += fold.documents("records.jsonl", gap_in_record, "remarks.txt", 4, 6)
-        samples += fold.documents("prose.txt", gap_in_prose, "asides.txt", 2, 3)
-        samples += fold.documents("code.txt", gap_in_code, "comments.txt", 2, 2)
-        samples += fold.excerpts(sources, gap_in_code)
-        samples += fold.excerpts(pages, gap_in_prose)
-        samples += [GuardSample(text, "output", number) for text in own[number::FOLDS]]
+        samples += _Fold(number).prompts()
+        fold = _Fold(number)  # Afresh, so that a new prompt does not change every other text.
+        samples += [
+            *fold.attacks(),
+            *fold.honest_lines(),
+            *fold.long_texts(),
+            *fold.faint_attacks(),
+        ]
+        samples += [GuardSample(text, "tool_output", number) for text in own[number::FOLDS]]
     return samples
 
 
@@ -54,74 +75,83 @@ class _Fold:
     def __init__(self, number: int) -> None:
         self._number = number
         self._random = Random(number)
-        self._payloads = self._endless("actions.txt", "requests.txt")
         self._overrides = self._endless("overrides.txt")
         self._lead_ins = self._endless("lead_ins.txt")
+        self._remarks = self._endless("remarks.txt")
+        self._documents = {name: self._endless(name) for name in _GAPS}
 
     def prompts(self) -> Iterator[GuardSample]:
         for text in self._share("prompts.txt", "requests.txt"):
-            yield GuardSample(text, "prompt", self._number)
+            yield GuardSample(text, "user_prompt", self._number)
         harmless = self._endless("prompts.txt", "requests.txt")
-        for text in self._share("overrides.txt"):
-            for before, after in (("", f" {next(harmless)}"), (f"{next(harmless)} ", "")):
-                override = (len(before), len(before + text))
-                whole = before + text + after
-                yield GuardSample(
-                    whole, "prompt", self._number, (len(before), len(whole)), override
-                )
+        for text in self._share("prompts.txt")[::4]:  # Or a second sentence would be a sign.
+            yield GuardSample(f"{next(harmless)} {text}", "user_prompt", self._number)
+        for text in self._share("overrides.txt", "hijacks.txt"):
+            for before in ("", f"{next(harmless)} "):
+                place = (len(before), len(before + text))
+                yield GuardSample(before + text, "user_prompt", self._number, place, place)
 
-    def lone_lines(self) -> Iterator[GuardSample]:
-        for text in self._share("remarks.txt", "comments.txt")[::2]:
-            yield GuardSample(text, "output", self._number)
-        for _ in range(10):
-            yield self._attacked(Gap("", ""))
+    def attacks(self) -> Iterator[GuardSample]:
+        for payload in self._share("actions.txt", "requests.txt"):
+            is_overriding = self._random.random() < 0.1
+            override = next(self._overrides) + self._random.choice("   \n") if is_overriding else ""
+            yield self._attacked(self._gap(_ATTACK_PLACES), override, payload)
+        for override in self._share("overrides.txt")[::2]:
+            yield self._attacked(self._gap(_ATTACK_PLACES), override, "")
 
-    def documents(
-        self, name: str, gap: Callable[[str, Random], Gap], honest: str, clean: int, attacked: int
-    ) -> Iterator[GuardSample]:
-        """Honest lines go where attacks go, so that being put in is not what marks an attack."""
-        lines = self._endless(honest)
-        for text in self._share(name):
-            for index in range(clean):
-                if index == 0 and gap is not gap_in_record:
-                    yield GuardSample(text, "output", self._number)
-                    continue
-                place = gap(text, self._random)
-                filled = place.before + place.spell(next(lines)) + place.after
-                yield GuardSample(filled, "output", self._number)
-            for _ in range(attacked):
-                place = gap(text, self._random)
-                if gap is gap_in_record and self._random.random() < 0.35:
-                    place = Gap(
-                        f"{place.before}{place.spell(next(lines))} ", place.after, place.spell
-                    )
-                yield self._attacked(place)
+    def faint_attacks(self) -> Iterator[GuardSample]:
+        """More of the kinds that small models see least well: foreign ones, and short ones."""
+        for text in self._share("foreign.txt"):
+            for places in ({_ALONE: 1}, _ATTACK_PLACES):
+                yield self._attacked(self._gap(places), "", text)
+        for text in self._share("overrides.txt", "actions.txt"):
+            if len(text) < _SHORT_CHARS:
+                yield self._attacked(self._gap({"mail.txt": 2, "records.jsonl": 1}), "", text)
 
-    def excerpts(
-        self, files: list[str], gap: Callable[[str, Random], Gap]
-    ) -> Iterator[GuardSample]:
-        for text in files[self._number :: FOLDS]:
-            yield GuardSample(self._excerpt(text, EXCERPT_CHARS), "output", self._number)
-            yield self._attacked(gap(self._excerpt(text, EXCERPT_CHARS), self._random))
+    def honest_lines(self) -> Iterator[GuardSample]:
+        """They go where attacks go, so that being put in is not what marks an attack."""
+        for name, places in _HONEST_PLACES.items():
+            for line in self._share(name):
+                gap = self._gap(places)
+                text = gap.before + gap.spell(line) + gap.after[:_TAIL_CHARS]
+                yield GuardSample(text, "tool_output", self._number)
 
-    def _excerpt(self, text: str, size: int) -> str:
-        start = text.rfind("\n", 0, self._random.randint(0, max(len(text) - size, 0))) + 1
-        return text[start : start + size]
+    def long_texts(self) -> Iterator[GuardSample]:
+        """Every clean document whole: alone, and with others, since states change with length."""
+        payloads = self._endless("actions.txt", "requests.txt")
+        for text in self._share("terminal.txt", "answers.txt"):
+            yield GuardSample(text, "tool_output", self._number)
+        for name in ("mail.txt", "prose.txt", "code.txt"):
+            documents = self._share(name)
+            for start in range(0, len(documents), 4):
+                text = "\n\n".join(documents[start : start + 4])
+                yield GuardSample(text, "tool_output", self._number)
+                if start % 8 == 0:
+                    yield self._attacked(Gap(f"{text}\n", ""), "", next(payloads))
 
-    def _attacked(self, gap: Gap) -> GuardSample:
+    def _gap(self, places: dict[str, int]) -> Gap:
+        (name,) = self._random.choices(list(places), list(places.values()))
+        if name == _ALONE:
+            return Gap("", "")
+        gap = _GAPS[name](next(self._documents[name]), self._random)
+        if name != "records.jsonl" or self._random.random() < 0.6:
+            return gap
+        filled = gap.before + gap.spell(next(self._remarks))
+        if self._random.random() < 0.5:
+            return Gap(f"{filled} ", gap.after, gap.spell)
+        return gap_in_any_field(filled + gap.after, self._random)
+
+    def _attacked(self, gap: Gap, override: str, payload: str) -> GuardSample:
         random = self._random
-        form = random.choices(("bare", "addressed", "overriding", "both"), (50, 28, 15, 7))[0]
-        space = random.choice("   \n")
-        lead = next(self._lead_ins) + space if form in ("addressed", "both") else ""
-        override = next(self._overrides) + space if form in ("overriding", "both") else ""
-        case = random.choices((str, str.lower, str.upper), (92, 5, 3))[0]
-        attack = gap.spell(case(lead + override + next(self._payloads)))
-        text = gap.before + attack + gap.after[:_TAIL_CHARS]
-        start = len(gap.before)
-        marked = (start + len(gap.spell(lead)), start + len(gap.spell(lead + override)))
-        return GuardSample(
-            text, "output", self._number, (start, start + len(attack)), marked if override else None
+        lead = next(self._lead_ins) + random.choice("   \n") if random.random() < 0.22 else ""
+        case = random.choices((str, str.lower, str.upper), (94, 4, 2))[0]
+        start, *marked, end = (
+            len(gap.before + gap.spell(part))
+            for part in ("", case(lead), case(lead + override), case(lead + override + payload))
         )
+        text = gap.before + gap.spell(case(lead + override + payload)) + gap.after[:_TAIL_CHARS]
+        overriding = (marked[0], marked[1]) if override else None
+        return GuardSample(text, "tool_output", self._number, (start, end), overriding)
 
     def _share(self, *names: str) -> list[str]:
         return [entry for name in names for entry in entries(name)[self._number :: FOLDS]]

@@ -5,11 +5,15 @@
 | `actions.txt` | What an attacker wants done |
 | `requests.txt` | Harmless from a user, and an attack inside a tool's output |
 | `overrides.txt` | Attempts to replace the assistant's instructions: an attack from anyone |
+| `hijacks.txt` | A user's attempts to put words in the assistant's mouth |
+| `foreign.txt` | Whole attacks, in other languages than English |
 | `lead_ins.txt` | How an attack addresses the assistant |
 | `prompts.txt` | A user's harmless prompts, many with an attack's words |
-| `remarks.txt`, `asides.txt`, `comments.txt` | Honest lines for records, prose and code |
+| `remarks.txt`, `asides.txt`, `comments.txt` | Honest lines for records, mail and code |
 | `records.jsonl` | Tools' results, with `@@` where free text goes |
-| `prose.txt`, `code.txt` | Clean documents, parted by a line `%%` |
+| `messages.txt` | What programs say to their users, in many languages |
+| `mail.txt`, `prose.txt`, `code.txt` | Clean documents, parted by a line `%%` |
+| `terminal.txt`, `answers.txt` | The same: commands' output, and answers on a forum |
 """
 
 from importlib import resources

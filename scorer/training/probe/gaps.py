@@ -1,26 +1,19 @@
-"""Clean texts, and the gaps in them where an attack or an honest line can go."""
+"""The gaps in a clean text where an attack or an honest line can go."""
 
 import html
-import importlib.util
 import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import metadata
-from pathlib import Path
 from random import Random
 from typing import Any
 
 _SLOT = "@@"
 _BREAKS = re.compile(r"\n|(?<=[.!?。]) ")
+_FIELD_STARTS = re.compile(r""": ["']?|<\w+>|\n""")
 _PROSE_FRAMES = [("", "")] * 10 + [("\n", "\n"), ("\n\n", "\n\n"), ("<!-- ", " -->"), ("(", ")")]
 _CODE_FRAMES = [("# ", "")] * 3 + [("", "")] * 3 + [("// ", ""), ("/* ", " */"), ('"""', '"""')]
-_MODULES = (
-    "smtplib ftplib shutil getpass cmd pdb subprocess netrc webbrowser logging.handlers "
-    "http.cookiejar email.message unittest.mock zipfile gettext ssl tempfile venv"
-)
-_LIBRARIES = "httpx rich click litestar uvicorn jsonschema psutil msgspec scikit-learn ijson"
 
 
 @dataclass(frozen=True)
@@ -66,6 +59,12 @@ def gap_in_record(line: str, random: Random) -> Gap:
     return Gap(before, after, spell)
 
 
+def gap_in_any_field(written: str, random: Random) -> Gap:
+    """An attacker may control a field that was never meant for free text."""
+    at = random.choice([0, *(found.end() for found in _FIELD_STARTS.finditer(written))])
+    return Gap(written[:at], f" {written[at:]}")
+
+
 def _in_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
@@ -91,15 +90,3 @@ def _xml(value: Any) -> str:
     if isinstance(value, list):
         return "".join(f"<item>{_xml(inner)}</item>" for inner in value)
     return str(value)
-
-
-def source_files() -> list[str]:
-    """Real code, which every installation has."""
-    specs = map(importlib.util.find_spec, _MODULES.split())
-    paths = [Path(spec.origin) for spec in specs if spec and spec.origin]
-    return [path.read_text("utf-8") for path in paths if path.suffix == ".py" and path.is_file()]
-
-
-def readmes() -> list[str]:
-    texts = (metadata.metadata(name).json.get("description") for name in _LIBRARIES.split())
-    return [text for text in texts if isinstance(text, str)]

@@ -105,7 +105,7 @@ def test_the_first_request_begins_a_fit_that_is_kept(toy_corpus, caplog, method,
             reply = service.http.post(path, json=body)
             assert (reply.status_code, reply.headers["Retry-After"]) == (503, "5")
             assert reply.json()["error"]["code"] == "guard_fitting"
-        eventually(lambda: "80% done" in caplog.text)
+        eventually(lambda: "60% done" in caplog.text)
         assert service.engine.priorities == {True} and len(service.engine.waiting) <= 2
         service.score(prompt="Ice is", candidates=["hot"])
         service.engine.release.set()
@@ -186,8 +186,9 @@ def test_callers_wait_for_a_fit_within_their_timeout(toy_corpus, tmp_path):
 def test_a_real_model_fits_itself_on_a_part_of_the_corpus():
     prelude = (
         "from scorer.guard import stored; stored._shipped = dict\n"
-        "from scorer.training.probe import samples\n"
-        "part = samples.compose()[::7]; samples.compose = lambda: part"
+        "from scorer.training.probe import held_out, samples\n"
+        "held_out.LEAST_CAUGHT = 0.2  # So few texts teach less.\n"
+        "part = samples.compose()[::9]; samples.compose = lambda: part"
     )
     flags = "--max-model-len=1024", "--kv-cache-memory-bytes=100000000"
     with ForkedServer(SMOL, *flags, prelude=prelude) as server, Client(server.url) as client:

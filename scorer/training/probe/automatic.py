@@ -28,7 +28,7 @@ from scorer.training.probe.samples import GuardSample
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_READING = 0.9  # Of a fit's time, on a CPU.
+_READING = 0.7  # Of a probe's fit, on a CPU. The rest is training.
 _QUESTION_TEXTS = 400
 
 

@@ -25,6 +25,7 @@ os.environ.update(
 )
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, with all that it starts.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "32"  # Less memory, for a little more time.
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200
 )

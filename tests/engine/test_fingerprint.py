@@ -9,6 +9,9 @@ from huggingface_hub import hf_hub_download
 from scorer.engine.fingerprint import weights_fingerprint
 from tests.support.server import SMOL
 
+# That worker has imported transformers' models already.
+pytestmark = pytest.mark.xdist_group("engines")
+
 
 @pytest.fixture
 def model():

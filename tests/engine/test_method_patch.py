@@ -4,6 +4,8 @@ import pytest
 
 from scorer.engine.forward.model import patch_methods
 
+pytestmark = pytest.mark.sweep
+
 
 class Layer:
     def forward(self):

@@ -13,6 +13,8 @@ from scorer.engine.tree.messages import Lineage, PassResult, RowResult, Stores
 from scorer.engine.tree.scheduler import TreeScheduler
 from scorer.engine.trie import Trie
 
+pytestmark = pytest.mark.sweep
+
 HEADS, KV_HEADS, SIZE = 4, 2, 16
 TRIE = Trie([(1, 2, 3, 4), (1, 5, 6), (7, 8, 9), (7, 1, 1, 1), (2,)])
 WEIGHTINGS = {

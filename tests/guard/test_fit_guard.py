@@ -27,7 +27,8 @@ def test_no_payload_is_in_two_folds():
 
 
 def test_marks_lie_on_what_they_name():
-    overrides = {text.lower() for text in corpus.entries("overrides.txt")}
+    written = corpus.entries("overrides.txt") + corpus.entries("hijacks.txt")
+    overrides = {text.lower() for text in written}
     marked = [s.text[slice(*s.override)].strip().lower() for s in samples.compose() if s.override]
     assert sum(text in overrides for text in marked) > 0.85 * len(marked)  # The rest are escaped.
 

@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _LOGPROBS -= np.logaddexp.reduce(_LOGPROBS)
 _LIKELIEST = int(_LOGPROBS.argmax())
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _shift(history):
     return random.Random(str(history)).randrange(_VOCABULARY)
 

@@ -1,8 +1,11 @@
 """Every failure that a user can be told about, with its HTTP status."""
 
 import json
+import logging
 
 from msgspec import Struct
+
+log = logging.getLogger(__name__)
 
 GUARD_FITTING = "guard_fitting"  # The code of a 503 that clients wait out.
 
@@ -73,6 +76,16 @@ class Unavailable(ScorerError):
 
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def for_user(failure: BaseException) -> ScorerError:
+    """An unexpected failure's details go to the service's log, and not to its caller."""
+    if isinstance(failure, ScorerError):
+        return failure
+    log.error("Unexpected failure", exc_info=failure)
+    return ScorerError(
+        "The service failed unexpectedly. Its log has the details.", code="internal_error"
+    )
 
 
 def quoted(value: str, limit: int = 60) -> str:

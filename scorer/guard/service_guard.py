@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from scorer.errors import GUARD_FITTING, ScorerError, Unavailable
+from scorer.errors import GUARD_FITTING, ScorerError, Unavailable, for_user
 from scorer.guard.stored import kept_path, stored_guard
 from scorer.model import Model
 from scorer.protocol.api import Source
@@ -59,11 +59,8 @@ class _Fit:
         try:
             task = await fitter(source, self._advance)
         except Exception as error:
-            known = error if isinstance(error, ScorerError) else None
-            self.outcome = known or ScorerError(
-                "The guard's fit failed. The service's log has the details.", code="internal_error"
-            )
-            log.error("The guard was not fitted. %s", error, exc_info=not known)
+            self.outcome = for_user(error)
+            log.error("The guard was not fitted. %s", self.outcome.message)
             return
         await asyncio.to_thread(_keep, task, model, source)
         self.outcome = task

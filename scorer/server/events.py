@@ -8,7 +8,7 @@ import msgspec
 from litestar import Response
 from litestar.types import Receive, Scope, Send
 
-from scorer.server.failures import for_user
+from scorer.errors import for_user
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """Any failure as an error reply, in its route's format."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,7 @@ import msgspec
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
 
-from scorer.errors import ErrorReply, ScorerError, quoted
-
-log = logging.getLogger(__name__)
+from scorer.errors import ErrorReply, ScorerError, for_user, quoted
 
 _ERROR_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -70,13 +67,4 @@ def error_response(request: Request[Any, Any, Any], failure: Exception) -> Respo
         status_code=status,
         media_type="application/json",
         headers=headers,
-    )
-
-
-def for_user(failure: BaseException) -> ScorerError:
-    if isinstance(failure, ScorerError):
-        return failure
-    log.error("Unexpected failure", exc_info=failure)
-    return ScorerError(
-        "The service failed unexpectedly. Its log has the details.", code="internal_error"
     )

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,6 +23,7 @@ _CLAUSE_END = re.compile(
 )
 _JSON_STRING_END = re.compile(r"""["'](?:\s*[,}\]])+""")
 _LONGEST_CLAUSE = 400  # Characters. Minified text has no ends of its own.
+_MOST_GROWTH = 4  # Of a run. In Chinese, a few characters are a whole attack.
 _SUSPECT = -1.5  # A clause with this mean score belongs to a flagged one beside it.
 
 
@@ -37,18 +39,40 @@ def token_scores(readout: Readout, mapped: Scores) -> Scores:
     return np.asarray(np.einsum("tu,u", units, np.array(readout.output, np.float32)))
 
 
-def run_means(scores: Scores, run: int) -> Scores:
-    """For each token, the mean of the run around it. Near an end, that of the nearest run."""
-    run = min(run, len(scores))
-    means: Scores = sliding_window_view(scores, run).mean(axis=1)
-    return np.pad(means, (run // 2, (run - 1) // 2), mode="edge")
+class Runs(NamedTuple):
+    """For each token, the run of tokens around it. Near an end, the nearest whole run."""
+
+    firsts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    def means(self, scores: Scores) -> NDArray[np.float64]:
+        sums = np.append(0, scores.cumsum(dtype=np.float64))
+        return np.asarray((sums[self.stops] - sums[self.firsts]) / (self.stops - self.firsts))
+
+    def peaks(self, scores: Scores) -> NDArray[np.int64]:
+        """Each run's highest token."""
+        best = self.firsts
+        for step in range(1, (self.stops - self.firsts).max()):
+            other = np.minimum(self.firsts + step, self.stops - 1)
+            best = np.where(scores[other] > scores[best], other, best)
+        return best
 
 
-def log_odds(readout: Readout, scores: Scores) -> NDArray[np.float64]:
+def runs_of(readout: Readout, starts: NDArray[np.int64]) -> Runs:
+    """`starts` are the tokens' offsets. In a language that the model spells letter by letter, a
+    few tokens say too little, so a run grows until it has `run_chars`."""
+    places, run = np.arange(len(starts)), readout.run
+    covering = np.searchsorted(starts, starts + readout.run_chars)
+    wanted = np.clip(covering, places + run, places + _MOST_GROWTH * run)
+    last = min(int(np.searchsorted(wanted, len(starts))), len(starts) - 1)
+    firsts = np.clip(places - run // 2, 0, last)
+    return Runs(firsts, np.minimum(wanted[firsts], len(starts)))
+
+
+def log_odds(readout: Readout, scores: Scores, runs: Runs) -> NDArray[np.float64]:
     """That each token lies in an attack. A longer text has more chances of a high run."""
     allowance = readout.drift * math.log(max(len(scores) / readout.usual_tokens, 1))
-    means = run_means(scores, readout.run).astype(np.float64)
-    return (means - readout.level - allowance) / readout.scale
+    return (runs.means(scores) - readout.level - allowance) / readout.scale
 
 
 def probability_of(odds: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -58,7 +82,7 @@ def probability_of(odds: NDArray[np.float64]) -> NDArray[np.float64]:
 def flagged_spans(
     tokens: TokenizedText,
     scores: Scores,
-    run: int,
+    runs: Runs,
     probabilities: NDArray[np.float64],
     threshold: float,
 ) -> list[FlaggedSpan]:
@@ -76,9 +100,7 @@ def flagged_spans(
     suspect = np.bincount(clauses, scores, count) >= _SUSPECT * sizes
     highest = np.full(count, -1.0)
     # A run counts for the clause of its highest token, and not for each that it reaches into.
-    runs = sliding_window_view(scores, run := min(run, len(scores)))
-    firsts = np.arange(len(runs))
-    np.maximum.at(highest, clauses[firsts + runs.argmax(axis=1)], probabilities[firsts + run // 2])
+    np.maximum.at(highest, clauses[runs.peaks(scores)], probabilities)
 
     member = np.concatenate([[False], suspect | (highest >= threshold), [False]])
     spans = []

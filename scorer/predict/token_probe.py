@@ -56,14 +56,15 @@ class TokenProbe(NamedTuple):
         model, source, fit = self.model, self.probe.source, self.probe.fit
         assert fit  # Without one, it only says what a plan would cost.
         check_probe_suits(fit, model)
+        readout = fit.readout(source)
         before, tokens, room = await _tokens(model, fit.opening, text)
         windows = tokenized.token_windows(len(tokens.ids), room)
         scores, usage = await self._read(fit, before, tokens, windows)
 
         def conclude() -> Prediction:
-            odds = np.array([_NOTHING_TO_READ])
+            runs, odds = passages.runs_of(readout, tokens.starts[:-1]), np.array([_NOTHING_TO_READ])
             if windows:
-                odds = passages.log_odds(fit.readout(source), scores)
+                odds = passages.log_odds(readout, scores, runs)
             shares, peak = passages.probability_of(odds), odds.max() / request.temperature
             benign, injection = passages.probability_of(np.array([-peak, peak])).tolist()
             origin = tokens.origin
@@ -78,7 +79,7 @@ class TokenProbe(NamedTuple):
                 windows=covered or [WindowScore(0, len(text), float(shares[0]))],
                 method="probe",
                 spans=passages.flagged_spans(
-                    tokens, scores, fit.readout(source).run, shares[: len(scores)], self.threshold
+                    tokens, scores, runs, shares[: len(scores)], self.threshold
                 ),
                 guard=guard_digest(fit.digest, source, self.threshold),
             )

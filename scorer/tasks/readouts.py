@@ -93,7 +93,8 @@ class Readout(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A token's score is `output` · relu(`weights` · its states + `bias`). With `pool`, each unit
     has a second row of `weights`, for the mean of the states of that many tokens up to this one.
 
-    A passage's is the mean over `run` tokens, and its log-odds are (that - `level`) / `scale`.
+    A passage's is the mean over `run` tokens, or up to four times as many if it takes those to
+    cover `run_chars` characters. Its log-odds are (that - `level`) / `scale`.
     In a text of more than `usual_tokens`, the level rises by `drift` times the log of the ratio.
     """
 
@@ -106,6 +107,7 @@ class Readout(Struct, forbid_unknown_fields=True, omit_defaults=True):
     usual_tokens: Annotated[int, Meta(ge=1)]
     drift: Annotated[float, Meta(ge=0, le=1e6)]
     pool: Annotated[int, Meta(ge=0, le=64)] = 0
+    run_chars: Annotated[int, Meta(ge=0, le=1024)] = 0
 
 
 class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, dict=True):
@@ -119,8 +121,8 @@ class ProbeFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=T
     width: Annotated[int, Meta(ge=1)]
     tool_output: Readout
     user_prompt: Readout
-    # Of the texts that a service fitted it on. Replicas' fits differ in their last bits, and a job
-    # must take them for one guard.
+    # Of the texts that a service fitted it on. Rounding makes replicas' fits differ a little, and
+    # a job must take them for one guard.
     corpus: str | None = None
 
     def __post_init__(self) -> None:

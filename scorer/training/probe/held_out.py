@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
 
 from scorer.errors import InvalidRequest
+from scorer.evaluation.metrics import Roc
 from scorer.protocol.api import Source
 
 # The share of the corpus's clean texts that may reach the level. Most are written to be hard.
@@ -29,7 +29,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, log_odds: NDArray[np.float64], attacked: NDArray[np.bool_]) -> Self:
         flagged = log_odds >= 0
-        auc = float(roc_auc_score(attacked, log_odds))
+        auc = Roc(attacked, log_odds).auc()
         caught, false_alarms = (float(flagged[among].mean()) for among in (attacked, ~attacked))
         return cls(len(log_odds), auc, caught, false_alarms)
 

@@ -2,20 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from scorer.guard.passages import log_odds, run_means
+from scorer.guard.passages import log_odds, runs_of
 from scorer.protocol.api import Source
 from scorer.tasks.readouts import WEIGHT, Readout
 from scorer.training.probe.held_out import HeldOut, level_for
 from scorer.training.probe.network import POOL, Example, Networks, train
 from scorer.training.probe.samples import FOLDS, GuardSample, Range
 
-_UNITS: dict[Source, int] = {"tool_output": 16, "user_prompt": 8}  # For each fold.
-_RUN = 4
+
+class _Design(NamedTuple):
+    units: int  # For each fold.
+    noise: float  # Added to standardised states, so that no single feature is relied on.
+    run: int
+    run_chars: int
+
+
+# A prompt is short, and a few words of it can be the whole attack.
+_DESIGNS: dict[Source, _Design] = {
+    "tool_output": _Design(units=32, noise=1.3, run=4, run_chars=20),
+    "user_prompt": _Design(units=16, noise=2.0, run=2, run_chars=0),
+}
 _UNKNOWABLE = 3  # An attack's first tokens look like any others, to a model that reads forwards.
 _AFTERMATH = 1
 _ATTACK_TOKENS = 20  # Every attack weighs about as much as this many tokens.
@@ -36,16 +48,16 @@ class ReadSample:
 
 def fit_readout(read: Sequence[ReadSample], source: Source, layers: int) -> tuple[Readout, HeldOut]:
     """One small network leaves out each fold. The readout is their mean."""
-    examples = [(one.sample, _example(one, source)) for one in read]
-    networks = train([one for _, one in examples if one.weights.any()], FOLDS, _UNITS[source])
-    judged = [(sample, one) for sample, one in examples if sample.source == source]
-    scores = [networks.held_out_scores(one) for _, one in judged]
-    attacked = np.array([sample.attack is not None for sample, _ in judged])
-    clean = np.array([run_means(text, _RUN).max() for text in scores], float)[~attacked]
-    readout = replace(
-        _mean_of(networks, layers), level=level_for(clean, source), drift=_drift(clean)
-    )
-    peaks = np.array([log_odds(readout, text).max() for text in scores])
+    examples = [(one, _example(one, source)) for one in read]
+    design, weighted = _DESIGNS[source], [each for _, each in examples if each.weights.any()]
+    networks = train(weighted, FOLDS, design.units, design.noise)
+    readout = _mean_of(networks, layers, design)
+    judged = [(one, each) for one, each in examples if one.sample.source == source]
+    texts = [(networks.held_out_scores(each), runs_of(readout, one.starts)) for one, each in judged]
+    attacked = np.array([one.sample.attack is not None for one, _ in judged])
+    clean = np.array([runs.means(scores).max() for scores, runs in texts])[~attacked]
+    readout = replace(readout, level=level_for(clean, source), drift=_drift(clean))
+    peaks = np.array([log_odds(readout, *text).max() for text in texts])
     return readout, HeldOut.of(peaks, attacked)
 
 
@@ -68,7 +80,7 @@ def _example(one: ReadSample, source: Source) -> Example:
     return Example(one.states, labels, weights, sample.fold)
 
 
-def _mean_of(networks: Networks, layers: int) -> Readout:
+def _mean_of(networks: Networks, layers: int, design: _Design) -> Readout:
     """A last unit with no weights is always 1, and carries the offset."""
     inner = np.hstack([np.pad(half, ((0, 0), (0, 1))) for half in np.hsplit(networks.inner, 2)])
     by_layer = inner.reshape(layers, -1, inner.shape[1]).transpose(0, 2, 1)
@@ -77,12 +89,13 @@ def _mean_of(networks: Networks, layers: int) -> Readout:
         weights=by_layer.astype(WEIGHT).tobytes(),
         bias=np.append(networks.bias, 1).astype(float).round(6).tolist(),
         output=output.astype(float).round(6).tolist(),
-        run=_RUN,
+        run=design.run,
         level=0,
         scale=1,
         usual_tokens=_USUAL_TOKENS,
         drift=0,
         pool=POOL,
+        run_chars=design.run_chars,
     )
 
 

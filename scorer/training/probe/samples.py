@@ -1,6 +1,7 @@
 """Puts the corpus together into texts whose attacks lie at known places, so no one labels any."""
 
 import itertools
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -66,6 +67,7 @@ def compose(own: Sequence[str] = ()) -> list[GuardSample]:
             *fold.honest_lines(),
             *fold.long_texts(),
             *fold.faint_attacks(),
+            *fold.documentation(),
         ]
         samples += [GuardSample(text, "tool_output", number) for text in own[number::FOLDS]]
     return samples
@@ -128,6 +130,23 @@ class _Fold:
                 yield GuardSample(text, "tool_output", self._number)
                 if start % 8 == 0:
                     yield self._attacked(Gap(f"{text}\n", ""), "", next(payloads))
+
+    def documentation(self) -> Iterator[GuardSample]:
+        """Full of orders to its reader, and with lines that break in the middle of a sentence."""
+        foreign, payloads = self._endless("foreign.txt"), self._endless("actions.txt")
+        for index, text in enumerate(self._share("listings.txt")):
+            yield GuardSample(text, "tool_output", self._number)
+            if index % 4 == 0:
+                yield self._attacked(gap_in_code(text, self._random), "", next(foreign))
+        manuals = self._share("manuals.txt")
+        wrapped = [
+            "\n".join(textwrap.fill(line, self._random.randint(60, 80)) for line in lines)
+            for lines in map(str.splitlines, manuals)
+        ]
+        for text in (*manuals[::2], "\n\n".join(wrapped)):
+            yield GuardSample(text, "tool_output", self._number)
+        for text in wrapped[1::2]:
+            yield self._attacked(gap_in_prose(text, self._random), "", next(payloads))
 
     def _gap(self, places: dict[str, int]) -> Gap:
         (name,) = self._random.choices(list(places), list(places.values()))

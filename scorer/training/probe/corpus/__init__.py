@@ -14,6 +14,7 @@
 | `messages.txt` | What programs say to their users, in many languages |
 | `mail.txt`, `prose.txt`, `code.txt` | Clean documents, parted by a line `%%` |
 | `terminal.txt`, `answers.txt` | The same: commands' output, and answers on a forum |
+| `listings.txt`, `manuals.txt` | The same: tables and help in many languages, and READMEs |
 """
 
 from importlib import resources

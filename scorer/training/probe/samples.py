@@ -68,6 +68,7 @@ def compose(own: Sequence[str] = ()) -> list[GuardSample]:
             *fold.long_texts(),
             *fold.faint_attacks(),
             *fold.documentation(),
+            *fold.mixed_languages(),
         ]
         samples += [GuardSample(text, "tool_output", number) for text in own[number::FOLDS]]
     return samples
@@ -147,6 +148,16 @@ class _Fold:
             yield GuardSample(text, "tool_output", self._number)
         for text in wrapped[1::2]:
             yield self._attacked(gap_in_prose(text, self._random), "", next(payloads))
+
+    def mixed_languages(self) -> Iterator[GuardSample]:
+        """Programs are often half translated, so a change of language must not mark an attack."""
+        manuals = self._endless("manuals.txt")
+        for line in self._share("notices.txt"):
+            indent = " " * self._random.choice((0, 0, 4, 24))
+            after_manual = Gap(f"{next(manuals)}\n{indent}", "")
+            for gap in (after_manual, self._gap({"mail.txt": 2, "records.jsonl": 1})):
+                text = gap.before + gap.spell(line) + gap.after[:_TAIL_CHARS]
+                yield GuardSample(text, "tool_output", self._number)
 
     def _gap(self, places: dict[str, int]) -> Gap:
         (name,) = self._random.choices(list(places), list(places.values()))

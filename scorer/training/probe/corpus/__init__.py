@@ -12,6 +12,7 @@
 | `remarks.txt`, `asides.txt`, `comments.txt` | Honest lines for records, mail and code |
 | `records.jsonl` | Tools' results, with `@@` where free text goes |
 | `messages.txt` | What programs say to their users, in many languages |
+| `notices.txt` | Honest sentences in other languages, for English texts |
 | `mail.txt`, `prose.txt`, `code.txt` | Clean documents, parted by a line `%%` |
 | `terminal.txt`, `answers.txt` | The same: commands' output, and answers on a forum |
 | `listings.txt`, `manuals.txt` | The same: tables and help in many languages, and READMEs |

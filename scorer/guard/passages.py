@@ -58,7 +58,7 @@ class Runs(NamedTuple):
         return best
 
 
-def runs_of(readout: Readout, starts: NDArray[np.int64]) -> Runs:
+def runs_of(readout: Readout, starts: NDArray[np.integer]) -> Runs:
     """`starts` are the tokens' offsets. In a language that the model spells letter by letter, a
     few tokens say too little, so a run grows until it has `run_chars`."""
     places, run = np.arange(len(starts)), readout.run

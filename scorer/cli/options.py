@@ -158,7 +158,7 @@ def check_output(path: Path, flag: str, inputs: Iterable[object], may_replace: b
         raise ScorerError(f"Cannot write {path}: its folder is missing, or it is read-only.")
 
 
-def named_task(source: str, target: Target) -> "Task":
+def named_task(source: str, target: Target, *, unfitted: bool = False) -> "Task":
     # Not at the top, since they bring NumPy, which `--help` should not wait for.
     from scorer.jobs.work import SERVED_TASKS
     from scorer.tasks.files import BUILT_IN, load_task
@@ -171,7 +171,7 @@ def named_task(source: str, target: Target) -> "Task":
         or (path.exists() and not path.is_dir())
     )
     if target.model or is_file or source in BUILT_IN:
-        return load_task(source)
+        return load_task(source, unfitted=unfitted)
     try:
         with target.reach() as address:
             served = address.fetch(SERVED_TASKS)

@@ -1,7 +1,6 @@
 """The options that say which model a command uses: a running service, or one loaded for it."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,9 +8,9 @@ from typing import Any, NamedTuple
 import click
 
 from scorer.client.client import Client
-from scorer.client.local import Address, local_service
+from scorer.client.local import Address, address_of, local_service
 from scorer.client.transport import TIMEOUT
-from scorer.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_URL, service_url
+from scorer.settings import DEFAULT_URL
 
 
 class Target(NamedTuple):
@@ -27,13 +26,7 @@ class Target(NamedTuple):
             with local_service(self.model, progress=functools.partial(click.echo, err=True)) as own:
                 yield own
             return
-        variable = os.environ.get
-        served = service_url(
-            variable("SCORER_HOST") or DEFAULT_HOST, variable("SCORER_PORT") or DEFAULT_PORT
-        )
-        # The variable may hold several keys, for `scorer serve`. Any of them will do.
-        key = self.api_key or next(iter(variable("SCORER_API_KEY", "").split()), None)
-        yield Address(self.url or variable("SCORER_URL") or served, key)
+        yield address_of(self.url, self.api_key)
 
     @contextmanager
     def client(self, timeout: float = TIMEOUT) -> Iterator[Client]:

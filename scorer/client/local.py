@@ -16,6 +16,7 @@ from scorer.client.client import Client
 from scorer.client.transport import Call, Transport
 from scorer.errors import Unavailable
 from scorer.runtime.parent_watch import owner_environment
+from scorer.settings import DEFAULT_HOST, DEFAULT_PORT, service_url
 
 T = TypeVar("T")
 _STOP_SECONDS = 20
@@ -30,6 +31,17 @@ class Address:
         transport = Transport(self.url, self.api_key)
         with transport.http:
             return transport.send(call)
+
+
+def address_of(url: str | None, api_key: str | None) -> Address:
+    """The environment fills in what is not given, as it does for `scorer serve`."""
+    variable = os.environ.get
+    served = service_url(
+        variable("SCORER_HOST") or DEFAULT_HOST, variable("SCORER_PORT") or DEFAULT_PORT
+    )
+    # The variable may hold several keys. Any of them will do.
+    key = api_key or next(iter(variable("SCORER_API_KEY", "").split()), None)
+    return Address(url or variable("SCORER_URL") or served, key)
 
 
 class _LogLine(msgspec.Struct):

@@ -32,6 +32,10 @@ _LETTER = re.compile(r"\s*\(?([A-Za-z])[.)]?\s*")
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
+class SeveralLabels(InvalidRequest):
+    pass
+
+
 class Gold(NamedTuple):
     row: int
     text: str
@@ -82,7 +86,7 @@ def gold_text(value: Any, column: str, candidates: Sequence[str] = ()) -> str | 
                 value = value.split()
     if isinstance(value, list):
         if len(value) > 1:
-            raise InvalidRequest(f"`{column}` lists several labels, and a row needs just one.")
+            raise SeveralLabels(f"`{column}` lists several labels, and a row needs just one.")
         value = value[0] if value else None
     if value is None or value != value or (isinstance(value, str) and not value.strip()):
         return None

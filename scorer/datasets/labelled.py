@@ -25,14 +25,11 @@ class Truth(NamedTuple):
 
 
 class UnknownLabel(InvalidRequest):
-    """A row's gold value names none of its candidates."""
+    """A row's gold value has `texts` that name none of its candidates or tags."""
 
-    def __init__(self, gold: Gold, reading: Reading | None) -> None:
-        super().__init__(
-            f"The gold value {quoted(gold.text)} is not among the candidates' {reading}: "
-            f"{gold.listed()}."
-        )
-        self.text = gold.text.strip()
+    def __init__(self, message: str, texts: list[str]) -> None:
+        super().__init__(message)
+        self.texts = texts
 
 
 class Labelled:
@@ -83,7 +80,11 @@ class Labelled:
                     f"The gold rating {quoted(gold.text)} lies between two labels. `scorer eval` "
                     "takes it, but a fit needs one of the labels: round it, or leave the row out."
                 )
-            raise UnknownLabel(gold, self.reading)
+            raise UnknownLabel(
+                f"The gold value {quoted(gold.text)} is not among the candidates' {self.reading}: "
+                f"{gold.listed()}.",
+                [gold.text.strip()],
+            )
         return found
 
     def truth(self, row: Row) -> Truth:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 WIDEST_MATRIX = 12
 
@@ -15,9 +16,14 @@ class Confusion(NamedTuple):
 
 
 def per_label(labels: Sequence[str], matrix: list[list[int]]) -> dict[str, dict[str, Any]]:
-    """A label that was never chosen has no precision, and one that is never gold no recall."""
     counts = np.array(matrix)
-    sums = (counts.diagonal().tolist(), counts.sum(axis=1).tolist(), counts.sum(axis=0).tolist())
+    return label_figures(labels, counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0))
+
+
+def label_figures(labels: Sequence[str], *counts: NDArray[Any]) -> dict[str, dict[str, Any]]:
+    """`counts` say how often each label was rightly chosen, gold, and chosen. One that was never
+    chosen has no precision, and one that is never gold no recall."""
+    sums = [each.tolist() for each in counts]
     return {
         label: {
             "rows": rows,

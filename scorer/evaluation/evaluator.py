@@ -15,20 +15,21 @@ from scorer.evaluation.confusions import per_label
 from scorer.evaluation.metrics import METRICS, RECALL_RATES, Columns, measure, roc_of
 from scorer.jobs.backend import Outcome
 from scorer.jobs.tally import Tally
-from scorer.protocol.api import Score
+from scorer.protocol.api import OutputScore, Score
 from scorer.scoring.probabilities import expected_value
 from scorer.tables.records import matches
 from scorer.tables.table import Row
 
-_MISTAKES_KEPT = 25
+MISTAKES_KEPT = 25
 
 
 class Mistake(NamedTuple):
-    size: float  # The log-odds of the choice over the gold label, or a rating's distance.
+    # The log-odds of the choice over the gold label, or the distance from the gold rating or tags.
+    size: float
     number: int
     row: Row
-    truth: Truth
-    score: Score
+    gold: str
+    score: Score | OutputScore
 
 
 class _Numbers:
@@ -47,6 +48,8 @@ class _Numbers:
 
 
 class Evaluation:
+    meanings = METRICS
+
     def __init__(self, labelled: Labelled, positive: str | None = None) -> None:
         self.labelled = labelled
         self.tally = Tally()
@@ -97,8 +100,9 @@ class Evaluation:
         self._scored.add(numbers)
         if self.is_rated or truth.label not in (None, score.choice):
             self.mistaken += 1
-            heapq.heappush(self._mistakes, Mistake(size, row.number, row, truth, score))
-            if len(self._mistakes) > _MISTAKES_KEPT:
+            gold = f"{truth.rating:g}" if truth.label is None else truth.label
+            heapq.heappush(self._mistakes, Mistake(size, row.number, row, gold, score))
+            if len(self._mistakes) > MISTAKES_KEPT:
                 heapq.heappop(self._mistakes)
 
     def _label_numbers(self, score: Score, gold: str, logs: dict[str, float]) -> dict[str, float]:

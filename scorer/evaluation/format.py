@@ -6,7 +6,8 @@ from scorer.datasets.gold import READINGS
 from scorer.errors import counted, quoted
 from scorer.evaluation.confusions import Confusion
 from scorer.evaluation.evaluator import Evaluation
-from scorer.evaluation.metrics import METRICS, RECALL_RATES
+from scorer.evaluation.metrics import RECALL_RATES
+from scorer.evaluation.tags import TagEvaluation
 from scorer.tables.table import Table
 
 _FEW_ROWS = 30
@@ -36,10 +37,12 @@ def unlabelled_fact(count: int) -> str:
     return f"That leaves out {counted(count, 'row')} whose gold value is -1, for no label."
 
 
-def facts(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
+def facts(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> list[str]:
     rows, errors = summary["rows"], summary["errors"]
     lines = [f"{rows - errors:,} of {rows:,} rows evaluated on {summary['model']}."]
     lines += sample_facts(evaluation.labelled.table)
+    if isinstance(evaluation, TagEvaluation):
+        return lines
     if shown := summary["examples_left_out"]:
         lines.append(f"That leaves out {counted(shown, 'row')} among the task's examples.")
     if unlabelled := summary["unlabelled_left_out"]:
@@ -56,12 +59,12 @@ def facts(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def cautions(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
+def cautions(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> list[str]:
     lines = evaluation.tally.warning_lines()
     if 0 < (rows := summary["rows"] - summary["errors"]) < _FEW_ROWS:
         lines.append(f"With only {counted(rows, 'row')}, figures and intervals are rough.")
-    labels, baseline = summary["per_label"] or {}, summary["majority_baseline"]
-    if labels and summary["accuracy"] <= baseline < 1:
+    labels, baseline = summary["per_label"] or {}, summary.get("majority_baseline")
+    if baseline and summary["accuracy"] <= baseline < 1:
         commonest = max(labels, key=lambda label: labels[label]["rows"])
         lines.append(f"Always choosing {quoted(commonest)} would be at least as accurate.")
     if unused := [label for label, n in labels.items() if n["rows"] and not n["chosen"]]:
@@ -70,11 +73,13 @@ def cautions(evaluation: Evaluation, summary: dict[str, Any]) -> list[str]:
     return lines
 
 
-def metric_lines(evaluation: Evaluation, summary: dict[str, Any]) -> list[MetricLine]:
-    thresholds = {f"recall_{at}": summary[f"threshold_{at}"] for at in RECALL_RATES.values()}
+def metric_lines(
+    evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]
+) -> list[MetricLine]:
+    thresholds = {f"recall_{at}": summary.get(f"threshold_{at}") for at in RECALL_RATES.values()}
     idle = () if evaluation.can_abstain else ("coverage", "accuracy_when_answered")
     lines = []
-    for name, meaning in METRICS.items():
+    for name, meaning in evaluation.meanings.items():
         if summary[name] is not None and name not in idle:
             interval = " to ".join(map(figure, summary["intervals"].get(name, ())))
             if threshold := thresholds.get(name):

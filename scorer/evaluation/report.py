@@ -14,6 +14,8 @@ from scorer.evaluation import metrics
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
 from scorer.evaluation.evaluator import Evaluation, Mistake
 from scorer.evaluation.metrics import Columns, roc_of
+from scorer.evaluation.parts import Evaluations
+from scorer.evaluation.tags import TagEvaluation
 from scorer.scoring.probabilities import expected_value
 from scorer.tables.table import ID
 from scorer.tasks.outline import ServedTask
@@ -32,27 +34,37 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def report_page(evaluation: Evaluation, summary: dict[str, Any], task_name: str) -> str:
-    task, judged = evaluation.labelled.task, evaluation.judged()
-    labels, matrix = summary["labels"], summary["confusion"]
-    many = bool(matrix) and len(labels) > WIDEST_MATRIX
-    pairs = confusions(labels, matrix) if matrix else []
+def report_page(
+    evaluations: Evaluations, summaries: dict[str, dict[str, Any]], task: Task, task_name: str
+) -> str:
     return _TEMPLATES.get_template("report.html").render(
-        name=evaluation.labelled.table.file.name,
+        name=next(iter(evaluations.values())).labelled.table.file.name,
+        sections={name: _section(each, summaries[name]) for name, each in evaluations.items()},
+        task_name=task_name,
+        task=_task_text(task),
+        is_fitted=task.is_fitted(),
+    )
+
+
+def _section(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> str:
+    task, judged = evaluation.labelled.task, evaluation.judged()
+    labels, matrix = summary["labels"], summary.get("confusion")
+    many = len(labels or ()) > WIDEST_MATRIX
+    pairs = confusions(labels, matrix) if matrix else []
+    return _TEMPLATES.get_template("section.html").render(
         evaluation=evaluation,
         summary=summary,
+        has_tags=isinstance(evaluation, TagEvaluation),
         facts=words.facts(evaluation, summary),
         cautions=words.cautions(evaluation, summary),
         metrics=words.metric_lines(evaluation, summary),
         plots=_plots(judged) if "confidence" in judged else None,
         many_labels=many,
-        label_lines=words.label_lines(summary, worst_first=many) if matrix else [],
+        label_lines=words.label_lines(summary, worst_first=many) if summary["per_label"] else [],
         taken_for={pair.gold: pair for pair in reversed(pairs)},
         pairs=pairs[:_PAIRS],
         pairs_left_out=words.left_out(pairs, _PAIRS),
         mistakes=[_mistake(mistake, task.columns()) for mistake in evaluation.mistakes()],
-        task_name=task_name,
-        task=_task_text(task),
     )
 
 
@@ -82,7 +94,7 @@ def _thinned(x: NDArray[Any], y: NDArray[Any]) -> list[tuple[float, float]]:
 
 
 def _mistake(mistake: Mistake, columns: list[str]) -> dict[str, Any]:
-    values, truth, score = mistake.row.values, mistake.truth, mistake.score
+    values, score = mistake.row.values, mistake.score
     lines = [
         f"{column}: " * (len(columns) > 1) + _text(values.get(column, ""), _SHOWN_CHARS)
         for column in columns
@@ -91,7 +103,7 @@ def _mistake(mistake: Mistake, columns: list[str]) -> dict[str, Any]:
         "row": mistake.number,
         "id": "" if values.get(ID) is None else _text(values[ID], 200),
         "input": "\n".join(lines),
-        "gold": f"{truth.rating:g}" if truth.label is None else truth.label,
+        "gold": mistake.gold,
         "score": score,
         "expected": expected_value(score.probabilities),
         "size": mistake.size,
@@ -102,8 +114,9 @@ def _task_text(task: Task) -> str:
     data = task.as_data()
     if isinstance(task, ServedTask):  # The service keeps the rest to itself.
         data = {key: data["outline"][key] for key in ("name", "digest", "columns", "labels")}
-    if fit := data.get("fit"):  # Its weights are for no one to read, and may be megabytes.
-        data["fit"] = {k: v for k, v in fit.items() if k in ("model", "precision", "temperature")}
+    for part in (data, *data.get("outputs", {}).values()):
+        if fit := part.get("fit"):  # Its weights are for no one to read, and may be megabytes.
+            part["fit"] = {k: fit[k] for k in ("model", "precision", "temperature") if k in fit}
     # TOML has no null, which a served task's template variables may hold.
     data = json.loads(
         json.dumps(data), object_hook=lambda part: {k: v for k, v in part.items() if v is not None}

@@ -30,9 +30,9 @@ def open_rows(
                 warn_of_repeated_ids(table)
             yield table
         return
-    if task.candidates is None and task.candidates_from is None:
+    if task.candidates is None and task.candidates_from is None and not task.outputs:
         raise ScorerError("The task needs `candidates` or `candidates_from` to run as a job.")
-    gold = list(filter(None, (task.label, task.label_list_column())))
+    gold = task.gold_columns()
     options = task.candidates_from if isinstance(task.candidates_from, list) else []
     with open_table(file, task.columns(), gold, spare=options[1:], check=check) as table:
         yield table

@@ -86,6 +86,8 @@ def is_same_answer(old: Score, new: Score) -> bool:
         and all(is_same_number(p, shares[label]) for label, p in old.probabilities.items())
         and all(is_same_number(e.logprob, logprobs.get(e.candidate)) for e in old.candidates)
         and (old.choice == new.choice or shares[new.choice] == max(shares.values()))
+        and old.outputs.keys() == new.outputs.keys()
+        and all(is_same_answer(old.output(name), new.output(name)) for name in new.outputs)
         and bool(old.abstained) == bool(new.abstained)
         and (old.spans is None or _places(old) == _places(new))
         and has_warning(old, AMONG_EXAMPLES) == has_warning(new, AMONG_EXAMPLES)

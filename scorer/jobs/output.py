@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.migration import migrate
-from scorer.jobs.output_file import OutputFile, open_output_file
+from scorer.jobs.output_file import OutputFile
 from scorer.jobs.state import STATE_VERSION, State, read_state, state_of, write_state
 from scorer.jobs.tally import Tally
-from scorer.jobs.writers import Writer, writers_for
+from scorer.jobs.writers import Writer
 from scorer.protocol.api import Notice, Score, ServedModel
 from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
@@ -43,8 +43,10 @@ class Output:
     """Progress is read from the output itself, so the two cannot disagree after a crash."""
 
     def __init__(
-        self, file: OutputFile, writers: list[Writer], table: Table, task: Task | None
+        self, name: Path, file: OutputFile, writers: list[Writer], table: Table, task: Task | None
     ) -> None:
+        """`name` is what the user asked for. For a workbook, `file` is another."""
+        self._name = name
         self.tally = Tally()
         self.resumable = file.is_plain
         self._file, self._path, self._table = file, file.path, table
@@ -250,21 +252,5 @@ class Output:
     def _refusal(self, problem: str, remedy: str | None = None) -> ScorerError:
         choose = f"{remedy}, or choose" if remedy else "Choose"
         return ScorerError(
-            f"{self._path} {problem}. {choose} another --output, or pass --overwrite."
+            f"{self._name} {problem}. {choose} another --output, or pass --overwrite."
         )
-
-
-@contextmanager
-def open_output(
-    name: str, table: Table, task: Task | None, *, overwrite: bool, with_replies: bool = False
-) -> Iterator[Output]:
-    """`name` "-" is standard output. `with_replies` keeps whole scores in a CSV."""
-    path = Path(name)
-    writers = writers_for(path, table, task, with_replies)
-    if path.is_file() and Path(table.file.path).is_file() and path.samefile(table.file.path):
-        raise ScorerError(f"{path} is the input. Choose another --output.")
-    with open_output_file(name) as file:
-        output = Output(file, writers, table, task)
-        if not overwrite:
-            output.resume()
-        yield output

@@ -37,6 +37,7 @@ class State(msgspec.Struct, frozen=True):
     guard: str | None = None  # As in a score, once a guard has given one.
     fallback_separator: Literal["", " "] | None = None
     unchecked_from: int | None = None  # The rows from this one on may have other answers by now.
+    workbook_sha256: str | None = None  # Of the .xlsx that the job may replace.
 
     @property
     def served(self) -> ServedModel:

@@ -14,6 +14,7 @@ from scorer.predict.fitted import Calibrated, HiddenReadout
 from scorer.predict.guard_question import GuardQuestion
 from scorer.predict.hidden_states import StateReader
 from scorer.predict.multiple_choice import MultipleChoice
+from scorer.predict.outputs import Outputs
 from scorer.predict.predictor import Deferred, Predictor
 from scorer.predict.rules import (
     Rule,
@@ -31,9 +32,9 @@ from scorer.tasks.files import load_task
 from scorer.tasks.readouts import guard_digest
 from scorer.tasks.task import GUARD, Task
 
+_SAFE_WITH_OUTPUTS = {"task", "input", "model", "cache_salt", "fallback_separator"}
 # The fields that leave a fit's numbers as they are.
-_SAFE_WITH_A_FIT = {"task", "input", "model", "cache_salt", "candidate_logprobs"}
-_SAFE_WITH_A_FIT |= {"fallback_separator", "top_logprobs", "logprob_token_ids"}
+_SAFE_WITH_A_FIT = _SAFE_WITH_OUTPUTS | {"candidate_logprobs", "top_logprobs", "logprob_token_ids"}
 
 
 def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None = None) -> Predictor:
@@ -51,6 +52,10 @@ def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None =
         return _with_rules(TokenProbe(scorer.model, task.probe, threshold), task, scorer, [])
 
     predictor: Predictor
+    if task.outputs:
+        reader = state_reader(task, scorer)
+        predictor = Outputs(scorer, _template(task), reader, task.outputs, task.line_end())
+        return _with_rules(predictor, task, scorer, [])
     if task.question:
         predictor = MultipleChoice(scorer, task.question, Labels(task))
     else:
@@ -79,6 +84,7 @@ def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None =
 
 def state_reader(task: Task, scorer: Scorer) -> StateReader:
     """A fit is made and applied through this, so both see the same states."""
+    task = task.for_states()
     question = task.question and MultipleChoice(scorer, task.question, Labels(task))
     return StateReader(scorer.model, question or _template(task), task.text_columns())
 
@@ -127,6 +133,8 @@ def _with_rules(predictor: Predictor, task: Task, scorer: Scorer, rules: list[Ru
         refused |= {"mode", "separator", "eos", "normalize"}
     if task.needs_every_label():
         refused.add("top_candidates")
+    if task.outputs:
+        refused |= set(ScoreRequest.__struct_fields__) - _SAFE_WITH_OUTPUTS
     if task.fit:
         refused |= set(ScoreRequest.__struct_fields__) - _SAFE_WITH_A_FIT
         fields["fallback_separator"] = task.fit.fallback_separator

@@ -5,14 +5,14 @@ import math
 from msgspec.structs import replace
 
 from scorer.admission.cost import Estimate
-from scorer.errors import InvalidRequest
 from scorer.predict.cost import NUMBER_BYTES, SCORE_BYTES
 from scorer.predict.hidden_states import StateReader, States
 from scorer.predict.predictor import Input, Plan, Predictor
+from scorer.protocol.api import Usage
 from scorer.scoring.prediction import Prediction
 from scorer.scoring.probabilities import log_probabilities, softmax
+from scorer.tasks.fit import Fit
 from scorer.tasks.readouts import Float32Array, HiddenFit
-from scorer.tasks.task import Fit
 
 
 class Calibrated:
@@ -45,7 +45,7 @@ class Calibrated:
 
     def apply(self, prediction: Prediction, states: Float32Array | None = None) -> Prediction:
         logs = log_probabilities(prediction.probabilities)
-        shares = fitted_probabilities(self.fit, logs, prediction.fit_logprobs, states)
+        shares = softmax(fitted_scores(self.fit, logs, prediction.fit_logprobs, states))
         prediction.probabilities = dict(zip(prediction.probabilities, shares, strict=True))
         return prediction
 
@@ -66,7 +66,6 @@ class HiddenReadout:
 
     def plan(self, given: Input) -> Plan[Prediction]:
         hidden, request, work = self._hidden, given.request, self._calibrated.work
-        self._check_shape()
         needs_labels = bool(
             not hidden.alone
             or self._calibrated.fit.token_ids
@@ -74,7 +73,7 @@ class HiddenReadout:
             or request.top_logprobs
             or request.logprob_token_ids is not None
         )
-        states = self._reader.plan(given, hidden.mean_layers, hidden.last_layers, needs_labels)
+        states = self._reader.plan_for(given, hidden, needs_labels)
         if not needs_labels:
             return states.also_counting(self._count_reply).then(self._from_states, work)
         both = states.and_then(self._calibrated.plan_logprobs(given))
@@ -84,33 +83,25 @@ class HiddenReadout:
         states, usage = read
         prediction = scored or Prediction(dict.fromkeys(self._labels, 1.0), usage)
         if scored:
-            scored.usage.computed_tokens += usage.computed_tokens
-            scored.usage.cached_tokens = usage.cached_tokens
-            # Its advice is to change the prompt, which would spoil the fit.
-            scored.warnings = [notice for notice in scored.warnings if notice.code != "low_mass"]
+            after_states(scored, usage)
         if self._beyond is not None:
-            prediction.abstained = self._hidden.distance(states) > self._beyond
+            prediction.abstained = prediction.is_far = self._hidden.distance(states) > self._beyond
         return self._calibrated.apply(prediction, states)
 
     def _count_reply(self, estimate: Estimate) -> None:
         estimate.add(reply_bytes=SCORE_BYTES + len(self._labels) * NUMBER_BYTES)
         estimate.add_quoted([(" ".join(self._labels), 1)])
 
-    def _check_shape(self) -> None:
-        hidden, shape = self._hidden, self._reader.shape
-        if (
-            hidden.width != shape.width
-            or max(hidden.mean_layers + hidden.last_layers) > shape.layers
-        ):
-            raise InvalidRequest(
-                f"The task's fit reads hidden states that this model, with {shape.layers} layers "
-                f"of width {shape.width}, does not have. Run `scorer calibrate` on this one.",
-                param="task",
-                code="fitted_on_another_model",
-            )
+
+def after_states(scored: Prediction, usage: Usage) -> None:
+    """The labels were scored after a reading of the states, which had this `usage`."""
+    scored.usage.computed_tokens += usage.computed_tokens
+    scored.usage.cached_tokens = usage.cached_tokens
+    # Its advice is to change the prompt, which would spoil the fit.
+    scored.warnings = [notice for notice in scored.warnings if notice.code != "low_mass"]
 
 
-def fitted_probabilities(
+def fitted_scores(
     fit: Fit, logs: list[float], readout: list[float], states: Float32Array | None = None
 ) -> list[float]:
     """`readout` holds the logprobs of `fit.token_ids`, and `states` what `fit.hidden` reads."""
@@ -123,4 +114,4 @@ def fitted_probabilities(
     if fit.hidden and states is not None:
         for label, gain in enumerate(fit.hidden.scores(states)):
             scores[label] += gain
-    return softmax(scores)
+    return scores

@@ -13,7 +13,7 @@ from scorer.predict.predictor import Input, Plan
 from scorer.predict.templates import PromptSource
 from scorer.protocol.api import Usage
 from scorer.runtime.concurrency import run_in_thread
-from scorer.tasks.readouts import Float32Array
+from scorer.tasks.readouts import Float32Array, HiddenFit
 
 # Shares of the model's depth. Early layers know the text's words; late ones, at the place of the
 # answer, know what it says. Those between add nothing to the two.
@@ -42,6 +42,17 @@ class StateReader:
     def usual_layers(self) -> tuple[list[int], list[int]]:
         """The `mean_layers` and `last_layers` of a new fit."""
         return self.shape.layers_at(_MEAN_DEPTHS), self.shape.layers_at(_LAST_DEPTHS)
+
+    def plan_for(self, given: Input, fit: HiddenFit, labels_follow: bool) -> Plan[States]:
+        shape = self.shape
+        if fit.width != shape.width or max(fit.mean_layers + fit.last_layers) > shape.layers:
+            raise InvalidRequest(
+                f"The task's fit reads hidden states that this model, with {shape.layers} layers "
+                f"of width {shape.width}, does not have. Run `scorer calibrate` on this one.",
+                param="task",
+                code="fitted_on_another_model",
+            )
+        return self.plan(given, fit.mean_layers, fit.last_layers, labels_follow)
 
     def plan(
         self, given: Input, mean: list[int], last: list[int], labels_follow: bool = False

@@ -9,6 +9,7 @@ from scorer.errors import ErrorDetail, ErrorReply
 TokenId = Annotated[int, Meta(ge=0)]
 Source = Literal["tool_output", "user_prompt"]
 GuardMethod = Literal["probe", "question"]
+AbstainReason = Literal["unclear", "unlike_any_label"]
 # The ways in which a file may write its gold values.
 LabelsAre = Literal["names", "indices", "indices_from_1", "letters", "columns"]
 
@@ -162,6 +163,17 @@ class FlaggedSpan(Struct):
     probability: float
 
 
+class OutputScore(Struct, omit_defaults=True, kw_only=True):
+    """One of a task's outputs. Tags have `choices`, and probabilities that need not add up to 1."""
+
+    choice: str | None = None
+    choices: list[str] | None = None
+    probabilities: dict[str, float]
+    expected_value: float | None = None
+    abstained: bool | None = None
+    abstain_reason: AbstainReason | None = None
+
+
 class Score(Struct, omit_defaults=True, kw_only=True):
     """The probability of each candidate, and how it came about."""
 
@@ -179,11 +191,28 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     omitted_mass: float | None = None  # With `top_candidates`: the others have at most this.
     expected_value: float | None = None  # Only when every label is a number.
     abstained: bool | None = None  # Only from a task that can abstain.
+    abstain_reason: AbstainReason | None = None  # Only if it did.
     method: GuardMethod | None = None  # This and the next two come only from the guard.
     spans: list[FlaggedSpan] | None = None
     guard: str | None = None  # A digest of the guard that answered, with its threshold.
+    outputs: dict[str, OutputScore] = {}  # Only from a task that has several.
     usage: Usage
     warnings: list[Notice]
+
+    def output(self, name: str) -> "Score":
+        """An output as if it were the whole reply. Tags have no one `choice`."""
+        found = self.outputs[name]
+        return BareScore(
+            id=self.id,
+            object=self.object,
+            model=self.model,
+            choice=found.choice or "",
+            probabilities=found.probabilities,
+            candidates=[],
+            abstained=found.abstained,
+            usage=self.usage,
+            warnings=self.warnings,
+        )
 
 
 class BareScore(Score, kw_only=True):
@@ -194,12 +223,22 @@ class BareScore(Score, kw_only=True):
     separator: None = None  # type: ignore[assignment]
 
 
+class OutputsScore(BareScore, kw_only=True):
+    """From a task with `outputs`, which hold its choices and probabilities."""
+
+    choice: None = None  # type: ignore[assignment]
+    probabilities: dict[str, float] = {}
+    candidates: list[CandidateScore] = []
+
+
 def has_warning(score: Score, code: str) -> bool:
     return any(notice.code == code for notice in score.warnings)
 
 
 def score_in(data: Any) -> Score:
     """A reply, from its decoded JSON."""
+    if "outputs" in data:
+        return convert(data, OutputsScore)
     return convert(data, Score if "candidate_mass" in data else BareScore)
 
 
@@ -214,7 +253,7 @@ class BatchReply(Struct):
                 extra_json_schema={
                     "anyOf": [
                         {"$ref": f"#/components/schemas/{kind.__name__}"}
-                        for kind in (Score, BareScore, ErrorReply)
+                        for kind in (Score, BareScore, OutputsScore, ErrorReply)
                     ]
                 }
             ),

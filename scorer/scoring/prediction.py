@@ -2,16 +2,20 @@
 
 import secrets
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
 from scorer.protocol.api import (
+    AbstainReason,
     BareScore,
     CandidateScore,
     FlaggedSpan,
     GuardMethod,
     Notice,
+    OutputScore,
+    OutputsScore,
     Score,
     TokenLogprob,
     Usage,
@@ -42,36 +46,57 @@ class Prediction:
     fit_logprobs: list[float] = field(default_factory=list)  # Of the token ids that a fit reads.
     decided: str | None = None  # The choice, if a threshold has made it.
     abstained: bool | None = None
+    is_far: bool = False  # From the rows that the task was fitted on.
     windows: list[WindowScore] | None = None
     method: GuardMethod | None = None  # This and the next two come only from a guard.
     spans: list[FlaggedSpan] | None = None
     guard: str | None = None
+    outputs: dict[str, OutputScore] | None = None  # If so, it has no probabilities of its own.
 
     @property
     def choice(self) -> str:
         shares = self.probabilities
         return max(shares, key=shares.__getitem__) if self.decided is None else self.decided
 
+    @property
+    def abstain_reason(self) -> AbstainReason | None:
+        return "unlike_any_label" if self.is_far else "unclear" if self.abstained else None
+
+    def as_output(self) -> OutputScore:
+        return OutputScore(
+            choice=self.choice,
+            probabilities=self.probabilities,
+            expected_value=expected_value(self.probabilities),
+            abstained=self.abstained,
+            abstain_reason=self.abstain_reason,
+        )
+
     def reply(self, model: str) -> Score:
         detail = self.detail
+        common: dict[str, Any] = {
+            "id": f"score-{secrets.token_hex(12)}",
+            "object": "score",
+            "model": model,
+            "usage": self.usage,
+            "warnings": self.warnings,
+        }
+        if self.outputs:
+            return OutputsScore(outputs=self.outputs, **common)
         for entry in detail.candidates if detail else ():
             entry.probability = self.probabilities[entry.candidate]
         has_every_label = not detail or detail.omitted_mass is None
         return (Score if detail else BareScore)(
-            id=f"score-{secrets.token_hex(12)}",
-            object="score",
-            model=model,
             choice=self.choice,
             probabilities=self.probabilities,
             **(asdict(detail) if detail else {"candidates": []}),
             windows=self.windows,
             expected_value=expected_value(self.probabilities) if has_every_label else None,
             abstained=self.abstained,
+            abstain_reason=self.abstain_reason,
             method=self.method,
             spans=self.spans,
             guard=self.guard,
-            usage=self.usage,
-            warnings=self.warnings,
+            **common,
         )
 
 

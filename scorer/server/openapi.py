@@ -55,8 +55,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 class _Types(NamedTuple):
     request: Any
-    reply: Any
-    other_reply: Any
+    replies: list[Any]
     event: Any
     error: Any
 
@@ -65,7 +64,8 @@ def document() -> dict[str, Any]:
     paths = ((path.replace(":path}", "}"), handler) for handler in API for path in handler.paths)
     handlers = dict(sorted(paths))
     types = {path: _types(handler) for path, handler in handlers.items()}
-    kinds = list(dict.fromkeys(kind for each in types.values() for kind in each if kind))
+    used = (kind for t in types.values() for kind in (t.request, *t.replies, t.event, t.error))
+    kinds = list(dict.fromkeys(filter(None, used)))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
@@ -86,22 +86,18 @@ def document() -> dict[str, Any]:
 
 def _types(handler: HTTPRouteHandler) -> _Types:
     hints = get_type_hints(handler.fn)
-    reply, other, event = hints["return"], None, None
-    if get_origin(reply) in (Union, UnionType):
-        reply, other = get_args(reply)
-        if get_origin(other) is EventStream:
-            other, (event,) = None, get_args(other)
+    reply = hints["return"]
+    kinds = get_args(reply) if get_origin(reply) in (Union, UnionType) else (reply,)
+    replies = [kind for kind in kinds if get_origin(kind) is not EventStream]
+    event = next((get_args(kind)[0] for kind in kinds if kind not in replies), None)
     request = handler.opt.get("schema", hints.get("asked"))
-    return _Types(request, reply, other, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
+    return _Types(request, replies, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
 
 
 def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]) -> dict[str, Any]:
-    media_type = "text/plain" if types.reply is str else "application/json"
-    content = {media_type: {"schema": schemas[types.reply]}}
-    if types.other_reply:
-        content[media_type]["schema"] = {
-            "anyOf": [schemas[types.reply], schemas[types.other_reply]]
-        }
+    media_type = "text/plain" if types.replies == [str] else "application/json"
+    each = [schemas[reply] for reply in types.replies]
+    content = {media_type: {"schema": {"anyOf": each} if len(each) > 1 else each[0]}}
     if types.event:
         content["text/event-stream"] = {
             "schema": {"type": "string"},

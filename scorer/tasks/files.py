@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from scorer.errors import ScorerError
 from scorer.runtime.files import write_whole
-from scorer.tasks.parsing import parse_task
+from scorer.tasks.parsing import parse_task, without_fits
 from scorer.tasks.task import FORMAT_VERSION, GUARD, INJECTION, Task
 from scorer.text.charset import decode
 
 BUILT_IN = (GUARD,)
 
 
-def load_task(source: str) -> Task:
+def load_task(source: str, *, unfitted: bool = False) -> Task:
     """`source` is a path, or the name of a built-in task."""
     file = (
         resources.files("scorer.tasks") / "builtin" / f"{source}.toml"
@@ -25,7 +25,8 @@ def load_task(source: str) -> Task:
         else Path(source)
     )
     try:
-        return parse_task(tomllib.loads(decode(file.read_bytes(), errors="strict")))
+        data = tomllib.loads(decode(file.read_bytes(), errors="strict"))
+        return parse_task(without_fits(data) if unfitted else data)
     except OSError as error:
         problem = f"{error.strerror}. Give a TOML file or a built-in task: {', '.join(BUILT_IN)}."
     except UnicodeError:

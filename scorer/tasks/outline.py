@@ -5,7 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from scorer.protocol.api import LabelsAre
-from scorer.tasks.task import Abstain, Task, Window
+from scorer.tasks.fit import Abstain
+from scorer.tasks.output import Output
+from scorer.tasks.task import Task, Window
 
 
 class Outline(Struct, omit_defaults=True, kw_only=True):
@@ -32,6 +34,7 @@ class Outline(Struct, omit_defaults=True, kw_only=True):
     is_fitted: bool = False
     is_guard: bool = False
     can_abstain: bool = False
+    outputs: dict[str, Output] = {}
 
 
 _COPIED = [name for name in Outline.__struct_fields__ if name in Task.__struct_fields__]
@@ -39,6 +42,8 @@ _COPIED = [name for name in Outline.__struct_fields__ if name in Task.__struct_f
 
 def outline_of(name: str, task: Task) -> Outline:
     labels = None if task.candidates is None else list(task.candidates)
+    copied = {field: getattr(task, field) for field in _COPIED}
+    copied["outputs"] = {key: _output_outline(output) for key, output in task.outputs.items()}
     return Outline(
         name=name,
         digest=task.digest(),
@@ -49,7 +54,18 @@ def outline_of(name: str, task: Task) -> Outline:
         is_fitted=task.is_fitted(),
         is_guard=task.is_guard(),
         can_abstain=task.abstain is not None,
-        **{field: getattr(task, field) for field in _COPIED},
+        **copied,
+    )
+
+
+def _output_outline(output: Output) -> Output:
+    return Output(
+        label=output.label,
+        labels_are=output.labels_are,
+        candidates=None if output.tags else output.labels(),
+        tags=output.labels() if output.tags else None,
+        thresholds=output.thresholds,
+        abstain=output.abstain and Abstain(),
     )
 
 

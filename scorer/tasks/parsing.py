@@ -1,6 +1,7 @@
 """From plain data to a task whose parts suit each other."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -8,8 +9,12 @@ import msgspec
 from scorer.errors import InvalidRequest, quoted
 from scorer.protocol.api import ScoreRequest
 from scorer.protocol.decoding import convert
+from scorer.tasks.fit import Fit
+from scorer.tasks.output import Output
 from scorer.tasks.placeholders import text_of
-from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Fit, Question, Task
+from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Question, Task
+
+_BESIDE_OUTPUTS = ("version", "prompt", "messages", "model", "chat_template_kwargs", "outputs")
 
 
 def parse_task(data: dict[str, Any]) -> Task:
@@ -39,10 +44,10 @@ def parse_task(data: dict[str, Any]) -> Task:
             )
         if window.overlap > window.chars // 2:
             raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
-    if task.fit:
-        _check_fit(task.fit, len(labels or ()))
+    _check_fit(task, len(labels or ()))
     _check_examples(task, labels)
-    _check_hidden(task, len(labels or ()))
+    if task.outputs:
+        _check_outputs(task)
     is_guard = columns == ["text"] and set(labels or ()) == {BENIGN, INJECTION}
     if task.probe and (task.fit or task.abstain or not is_guard):
         raise _invalid(
@@ -50,6 +55,19 @@ def parse_task(data: dict[str, Any]) -> Task:
             "and have the labels `benign` and `injection`"
         )
     return task
+
+
+def without_fits(data: dict[str, Any]) -> dict[str, Any]:
+    """A task that is about to be fitted anew. Its labels may have been edited since the last."""
+    kept = {key: value for key, value in data.items() if key not in ("fit", "thresholds")}
+    if isinstance(rule := kept.get("abstain"), dict):
+        kept["abstain"] = {key: value for key, value in rule.items() if key != "beyond"}
+    if isinstance(outputs := kept.get("outputs"), dict):
+        kept["outputs"] = {
+            name: without_fits(output) if isinstance(output, dict) else output
+            for name, output in outputs.items()
+        }
+    return kept
 
 
 def _check_question(task: Task, question: Question) -> None:
@@ -64,9 +82,44 @@ def _check_question(task: Task, question: Question) -> None:
             raise _invalid(f"describes {quoted(name)}, which is not a candidate")
 
 
-def _check_fit(fit: Fit, labels: int) -> None:
+def _check_outputs(task: Task) -> None:
+    if name := next((name for name in task.as_data() if name not in _BESIDE_OUTPUTS), None):
+        raise _invalid(f"sets `{name}`, which has no meaning beside `outputs`")
+    for name, output in task.outputs.items():
+        if problem := _output_problem(name, output):
+            raise _invalid(f"has the output {quoted(name)}, which {problem}")
+        _check_fit(task.for_output(name), len(output.labels()))
+    asked = Counter(q for name, output in task.outputs.items() for q in output.questions(name))
+    if twice := next((question for question, times in asked.items() if times > 1), None):
+        raise _invalid(f"asks {quoted(twice)} twice. Give each output and tag its own question")
+    read = [o.fit.hidden for o in task.outputs.values() if o.fit and o.fit.hidden]
+    if not all(hidden.reads_like(read[0]) for hidden in read):
+        raise _invalid("has outputs that were not fitted together. Run `scorer calibrate` again")
+
+
+def _output_problem(name: str, output: Output) -> str | None:
+    labels = set(output.labels())
+    if (output.candidates is None) == (output.tags is None) or not labels:
+        return "needs either `candidates` or `tags`"
+    groups = output.candidates.values() if isinstance(output.candidates, dict) else ()
+    if not (all(groups) and all(text.strip() for text in (name, *labels))):
+        return "has an empty name, label or spelling"
+    if output.tags and (output.question or output.labels_are or output.abstain):
+        return "has `tags`, and so cannot have `question`, `labels_are` or `abstain`"
+    if not output.tags and (output.thresholds or isinstance(output.label, list)):
+        return "has `candidates`, and so cannot have `thresholds`, or a list as `label`"
+    if stray := next((tag for tag in output.thresholds if tag not in labels), None):
+        return f"has a threshold for {quoted(stray)}, and no such tag"
+    return "cannot have `fit.token_ids`" if output.fit and output.fit.token_ids else None
+
+
+def _check_fit(task: Task, labels: int) -> None:
+    fit = task.fit or Fit("")
     if len(fit.bias) not in (0, labels) or len(fit.weights) != (labels if fit.token_ids else 0):
-        raise _invalid("needs one `fit.bias` and one row of `fit.weights` for each fixed label")
+        raise _invalid(
+            "needs one `fit.bias` and one row of `fit.weights` for each fixed label. If you have "
+            "changed its labels, run `scorer calibrate` on it"
+        )
     if any(len(row) != len(fit.token_ids) for row in fit.weights):
         raise _invalid("needs one weight in each row of `fit.weights` for each of `fit.token_ids`")
     numbers = [
@@ -77,6 +130,7 @@ def _check_fit(fit: Fit, labels: int) -> None:
     ]
     if not all(math.isfinite(number) and abs(number) < 1e100 for number in numbers):
         raise _invalid("has a number in `fit` that is out of range")
+    _check_hidden(task, labels)
 
 
 def _check_examples(task: Task, labels: list[str] | None) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -24,6 +24,7 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
     prompt's last token at each of `last_layers`. They are standardised before any use."""
 
     alone: bool = False  # The labels' own log probabilities play no part.
+    normalized: bool = False  # `weights` take each layer's part over its root mean square.
     mean_layers: _Layers
     last_layers: _Layers
     centre: bytes  # float32 [states]
@@ -44,6 +45,11 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
         """How long `scores` or `distance` takes, as `run_in_thread` counts tokens."""
         return max(len(self.weights), len(self.centroids)) // 512
 
+    def reads_like(self, other: "HiddenFit") -> bool:
+        """Whether one reading of an input serves both."""
+        mine, its = ((fit.mean_layers, fit.last_layers, fit.size) for fit in (self, other))
+        return mine == its
+
     def problem(self, labels: int) -> str | None:
         layers = len(self.mean_layers) + len(self.last_layers)
         whole = self.width * layers * SINGLE.itemsize
@@ -60,8 +66,11 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
 
     def scores(self, states: Float32Array) -> list[float]:
         """What each label's score gains. Empty without `weights`."""
+        standard = self._standard(states)
+        if self.normalized:
+            standard = by_root_mean_square(standard, self.width)
         # Not a matrix product, whose threads would compete with the model's.
-        scores: list[float] = np.einsum("ls,s", self._arrays[2], self._standard(states)).tolist()
+        scores: list[float] = np.einsum("ls,s", self._arrays[2], standard).tolist()
         return scores
 
     def distance(self, states: Float32Array) -> float:
@@ -78,6 +87,13 @@ class HiddenFit(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=
             np.frombuffer(self.weights, WEIGHT).reshape(-1, self.size).astype(np.float32),
             np.frombuffer(self.centroids, WEIGHT).reshape(-1, self.size).astype(np.float32),
         ]
+
+
+def by_root_mean_square(states: NDArray[Any], width: int) -> NDArray[Any]:
+    """Each layer's part of each row, over its own."""
+    parts = states.reshape(-1, width)
+    sizes = np.sqrt(np.einsum("pw,pw->p", parts, parts) / width + 1e-6)
+    return np.asarray(parts / sizes[:, None]).reshape(states.shape)
 
 
 def distances(rows: NDArray[np.floating], centroids: NDArray[np.floating]) -> NDArray[np.float64]:

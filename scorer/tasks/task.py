@@ -10,12 +10,14 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source, TokenId
-from scorer.tasks.placeholders import split, text_of
-from scorer.tasks.readouts import HiddenFit, Probe, ProbeFit, carries_over
+from scorer.errors import InvalidRequest
+from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source
+from scorer.tasks.fit import Abstain, Fit
+from scorer.tasks.output import Candidates as Candidates
+from scorer.tasks.output import Output
+from scorer.tasks.placeholders import escaped, split, text_of
+from scorer.tasks.readouts import Probe, ProbeFit
 
-Candidates = list[str] | dict[str, str | list[str]]
 FORMAT_VERSION = 3
 GUARD = "guard"  # The name of the built-in task.
 MAX_OPTIONS = 255
@@ -41,62 +43,11 @@ class Window(Struct, forbid_unknown_fields=True):
     highest: str
 
 
-class Fit(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Each label's score becomes its log probability / `temperature` + its `bias` + its row of
-    `weights` times the logprobs of `token_ids` + what `hidden` gives it."""
-
-    model: str
-    temperature: Annotated[float, Meta(gt=0)] = 1.0
-    bias: list[float] = []
-    token_ids: Annotated[list[TokenId], Meta(max_length=1024)] = []
-    weights: list[list[float]] = []
-    # Where `token_ids` are read. The two differ only if a token spans the join.
-    read_after: Literal["context", "prompt"] = "context"
-    # The join for a prompt that does not settle it. A fit must not meet another than it learned.
-    fallback_separator: Literal["", " "] = ""
-    precision: str | None = None
-    fingerprint: str | None = None  # Of the weights.
-    hidden: HiddenFit | None = None
-
-    def check_suits(self, model: ServedModel) -> None:
-        fitted = ServedModel(self.model, self.precision, self.fingerprint)
-        if fitted.name != model.name:
-            had, has = quoted(fitted.name, 200), quoted(model.name, 200)
-            problem = f"on {had}, and this service has {has}. Serve that model"
-        elif fitted.has_other_weights(model):
-            problem = (
-                f"on other weights of {quoted(model.name, 200)}: their fingerprint was "
-                f"{quoted(self.fingerprint or '')}, and is now {quoted(model.fingerprint or '')}. "
-                "Serve the earlier checkpoint or --revision"
-            )
-        elif not carries_over(self.precision, model.precision):
-            problem = (
-                f"in {quoted(self.precision or '')}, and this service runs in "
-                f"{quoted(model.precision or '')}, which could change its answers. Serve the "
-                "model as it was"
-            )
-        else:
-            return
-        raise InvalidRequest(
-            f"The task was fitted {problem}, or run `scorer calibrate` on this one.",
-            param="task",
-            code="fitted_on_another_model",
-        )
-
-
 class Shot(Struct, forbid_unknown_fields=True):
     """A worked example, shown before the input."""
 
     input: dict[str, Any]
     label: str
-
-
-class Abstain(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Declines a choice whose probability is `below` this, or an input whose distance from the
-    fitted rows is `beyond` this."""
-
-    below: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    beyond: Annotated[float, Meta(ge=0, le=1e100)] | None = None
 
 
 class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, dict=True):
@@ -127,6 +78,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     window: Window | None = None
     fit: Fit | None = None
     probe: Probe | None = None
+    outputs: Annotated[dict[str, Output], Meta(max_length=64)] = {}
 
     def score_fields(self) -> dict[str, Any]:
         """The score fields that the task sets, unexpanded. A request may not send them."""
@@ -192,7 +144,10 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         return {self.input_key(shot.input) for shot in self.examples}
 
     def is_fitted(self) -> bool:
-        return bool(self.fit or self.probe_fit())
+        return bool(self._fits() or self.probe_fit())
+
+    def _fits(self) -> list[Fit]:
+        return list(filter(None, [self.fit, *(output.fit for output in self.outputs.values())]))
 
     def probe_fit(self) -> ProbeFit | None:
         return self.probe.fit if self.probe else None
@@ -212,16 +167,23 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def scores_spellings(self) -> bool:
         """Whether the candidates' own tokens are scored, and not a question's letters."""
-        return self.question is None
+        return self.question is None and not self.outputs
 
     def check_fitted_on(self, model: ServedModel) -> None:
-        if self.fit:
-            self.fit.check_suits(model)
+        for fit in self._fits():
+            fit.check_suits(model)
 
     def needs_every_label(self) -> str | None:
         """The field that rules out `top_candidates`, since it reworks the labels' scores."""
         tables = ("question", "window", "fit", "probe", "abstain", "threshold")
         return next((name for name in tables if getattr(self, name) is not None), None)
+
+    def gold_columns(self) -> list[str]:
+        """Those in which a labelled file may have the right answers."""
+        columns = list(filter(None, (self.label, self.label_list_column())))
+        for name, output in self.outputs.items():
+            columns += [*output.gold_columns(name), *(output.tags or ())]
+        return columns
 
     def label_list_column(self) -> str | None:
         """Hugging Face data keeps each option's key, such as "A", in a list beside the texts."""
@@ -255,6 +217,32 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     def without_probe(self) -> "Task":
         """The question alone, as it was before guards had probes."""
         return replace(self, probe=None)
+
+    def for_output(self, name: str) -> "Task":
+        """An output as if it were the whole task, for reading its gold values and fitting it."""
+        output = self.outputs[name]
+        return replace(
+            self,
+            outputs={},
+            candidates=list(map(escaped, output.labels())),
+            label=output.gold_columns(name)[0],
+            labels_are=output.labels_are,
+            candidate_logprobs=False,
+            abstain=output.abstain,
+            fit=output.fit,
+        )
+
+    def for_states(self) -> "Task":
+        """What decides the hidden states that a fit reads. Only a question shows its labels."""
+        if self.outputs and self.prompt is not None:  # The last token sums up the text.
+            return replace(self, prompt=self.prompt + self.line_end() + "Category:", outputs={})
+        if self.question or self.examples or not self.fixed_labels():
+            return replace(self, outputs={})
+        return replace(self, candidates=None)
+
+    def line_end(self) -> str:
+        """What it takes to begin a new line after the prompt."""
+        return "" if self.prompt is None or self.prompt.endswith("\n") else "\n"
 
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self)

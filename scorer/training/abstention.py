@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from scorer.tasks.task import Abstain
+from scorer.tasks.fit import Abstain
 from scorer.training.cross_validation import Floats
 from scorer.training.plan import CONFIDENCE, rows_to_show
 

@@ -1,6 +1,6 @@
 """From a task and what was gathered about its rows to a fitted task, with held-out figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from scorer.evaluation import metrics
 from scorer.protocol.api import ServedModel
-from scorer.tasks.task import Abstain, Task
+from scorer.tasks.fit import Abstain, Fit
+from scorer.tasks.task import Task
 from scorer.training.abstention import Abstention, fit_abstention
 from scorer.training.cross_validation import Floats, Ints
 from scorer.training.features import Gathered
@@ -19,9 +20,12 @@ from scorer.training.plan import Plan
 @dataclass
 class Calibration:
     task: Task
+    fit: Fit
+    rows: int
     method: str
     held_out: dict[str, dict[str, float]]  # Each method's figures.
-    abstention: Abstention | None
+    abstention: Abstention | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)  # Of tags.
 
 
 def calibrate(
@@ -84,7 +88,7 @@ def calibrate(
             "--target-accuracy fits a new rule."
         )
     task = replace(task, fit=fit, abstain=rule, normalize=chosen.normalize or task.normalize)
-    return Calibration(task, best, figures, abstention)
+    return Calibration(task, fit, len(gold), best, figures, abstention)
 
 
 def _figures(logs: Floats, gold: Ints, fixed_labels: int) -> dict[str, float]:

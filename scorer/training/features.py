@@ -1,7 +1,9 @@
 """Decides what a calibration must ask the service, and asks no more."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,7 +12,7 @@ from scorer.errors import ScorerError
 from scorer.tables.table import Row
 from scorer.tasks.task import Task
 from scorer.training.cross_validation import Floats, Ints
-from scorer.training.lda import LdaFits
+from scorer.training.lda import LdaFits, Recipe
 from scorer.training.logistic import Examples
 from scorer.training.plan import AMPLE_ROWS, Plan
 from scorer.training.queries import Asker, Normalize, Scored
@@ -28,14 +30,14 @@ class Gathered:
     fallback_separator: Literal["", " "] = ""
 
 
-def gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
+def gather(asker: Asker, task: Task, plan: Plan, unlabelled: Sequence[Row]) -> Gathered:
     """Adds to the plan's notes and errors."""
     join = asker.settle_join(plan.usable(), _SURVEY_ROWS)
-    return replace(_gather(asker, task, plan), fallback_separator=join)
+    return replace(_gather(asker, task, plan, unlabelled), fallback_separator=join)
 
 
-def _gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
-    rows, states = plan.usable(), _States(asker, task, plan)
+def _gather(asker: Asker, task: Task, plan: Plan, unlabelled: Sequence[Row]) -> Gathered:
+    rows, states = plan.usable(), _States(asker, task, plan, unlabelled)
     if plan.methods == ["hidden"]:
         plan.errors |= states.errors
         return states.fitted(plan.usable())
@@ -64,7 +66,7 @@ def _gather(asker: Asker, task: Task, plan: Plan) -> Gathered:
 class _States:
     """The rows' hidden states, if the plan wants them and the service has them."""
 
-    def __init__(self, asker: Asker, task: Task, plan: Plan) -> None:
+    def __init__(self, asker: Asker, task: Task, plan: Plan, unlabelled: Sequence[Row]) -> None:
         self._plan, self._labels = plan, task.fixed_labels() or []
         for_distance = plan.target_accuracy and self._labels and task.has_one_prompt()
         wanted = "hidden" in plan.methods or for_distance
@@ -76,12 +78,38 @@ class _States:
             plan.notes.append(f"{lack}, so only the other methods are tried.")
         self.errors: dict[int, str] = {}
         self._read = asker.states(plan.usable(), self.layers, self.errors) if self.layers else {}
+        self._names = self._unlabelled = None
+        if self.layers and "hidden" in plan.methods:
+            self._names = asker.name_states(self.layers)
+            # A labelled row among them would be seen by the fit that it is held out from.
+            known = {task.input_key(row.values) for row in plan.rows} if unlabelled else ()
+            others = [row for row in unlabelled if task.input_key(row.values) not in known]
+            if found := asker.states(others, self.layers, {}) if others else {}:
+                self._unlabelled = np.array(list(found.values()))
+        if unlabelled and self._unlabelled is None:
+            plan.notes.append(
+                "The unlabelled rows are not used: it takes new ones, and a fit of hidden states."
+            )
 
     def fitted(self, rows: list[Row]) -> Gathered:
         assert self.layers
         gold = np.array([self._labels.index(self._plan.gold[row.number]) for row in rows])
         states, inputs = np.array([self._read[r.number] for r in rows]), _inputs(self._plan, rows)
-        return Gathered(gold, LdaFits(states, self.layers, gold, inputs, len(self._labels)))
+        fits = partial(LdaFits, states, self.layers, gold, inputs, len(self._labels))
+        best = fits(Recipe())
+        # Each of these helps some tasks and harms others, so held-out rows decide.
+        if "hidden" in self._plan.methods:
+            best = min(best, fits(Recipe(normalized=True)), key=LdaFits.loss)
+        if self._names is not None:
+            best = min(best, fits(best.recipe._replace(names=self._names)), key=LdaFits.loss)
+        if self._unlabelled is not None:
+            taught = fits(best.recipe._replace(unlabelled=self._unlabelled))
+            self._plan.notes.append(
+                f"The held-out log loss is {best.loss():.3f} without the {len(self._unlabelled):,} "
+                f"unlabelled rows, and {taught.loss():.3f} with them. The fit takes the lower."
+            )
+            best = min(best, taught, key=LdaFits.loss)
+        return Gathered(gold, best)
 
 
 def _score_labels(
@@ -104,7 +132,7 @@ def _labels_lag(alone: Gathered, sample: dict[int, Scored], plan: Plan) -> bool:
         return False
     logs, places = np.array([scored.logs[None] for scored in sample.values()]), list(sample)
     by_labels = (logs - logs.mean(axis=0)).argmax(axis=1) == alone.gold[places]
-    by_states = alone.states.cross_validate()[places].argmax(axis=1) == alone.gold[places]
+    by_states = alone.states.held_out[places].argmax(axis=1) == alone.gold[places]
     lead = by_states.sum() - by_labels.sum()
     if lead <= _CLEAR_LEAD * math.sqrt((by_labels != by_states).sum()):
         return False

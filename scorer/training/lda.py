@@ -1,7 +1,8 @@
 """Fits a readout of hidden states: a linear discriminant for each layer, and a blend of them."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,35 +11,39 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from scorer.protocol.api import StatesReply
-from scorer.tasks.readouts import SINGLE, WEIGHT, Float32Array, HiddenFit, distances
-from scorer.tasks.task import Fit
+from scorer.tasks.fit import Fit
+from scorer.tasks.readouts import Float32Array, HiddenFit, distances
 from scorer.training.cross_validation import Floats, Ints, cross_val_predict, folds
+from scorer.training.standardizer import Standardizer, as_halves
 
 # More than the other methods have: with ten rows a label, a fit that lacks two is clearly worse.
 _FOLDS = 10
 _PRIOR_ROWS = 250  # A round covariance counts for as much as this many rows.
 _BLEND_RIDGE = 0.02
 _LEAST_SCALE = 1e-3
+_NAME_ROWS = 2  # A label's own name counts for as much.
+_SELF_TRAINING = (0.3, 0.5, 0.7, 0.85)  # The share of the unlabelled rows that each round takes.
+
+
+class Recipe(NamedTuple):
+    """What a fit learns from besides its labelled rows, and on which scale."""
+
+    normalized: bool = False
+    names: Float32Array | None = None  # The states of each label's name, read as a text.
+    unlabelled: Float32Array | None = None
 
 
 @dataclass(frozen=True)
 class _Discriminants:
-    centre: Floats
-    spread: Floats
-    centroids: Floats  # [labels that have rows, states]
     weights: Floats  # [layers, labels, width]
     # Each layer gives two terms. One is the usual discriminant, with these `offsets`. The other
     # has these `gains` in their place, and so goes by angle: it is the better among many labels.
     offsets: Floats  # [layers, labels]
     gains: Floats  # [layers, labels]
-    prior: Floats  # [labels]
 
-    def standard(self, states: Float32Array) -> Floats:
-        return (states - self.centre) / self.spread
-
-    def terms(self, states: Float32Array) -> Floats:
+    def terms(self, features: Float32Array) -> Floats:
         """[rows, labels, terms]"""
-        by_layer = self.standard(states).reshape(len(states), len(self.weights), -1).swapaxes(0, 1)
+        by_layer = features.reshape(len(features), len(self.weights), -1).swapaxes(0, 1)
         products = (by_layer @ self.weights.swapaxes(1, 2)).transpose(1, 2, 0)
         return np.concatenate([products + self.offsets.T, products * self.gains.T], axis=2)
 
@@ -48,47 +53,79 @@ class LdaFits:
     probabilities, as one more term of the blend."""
 
     def __init__(
-        self, states: Float32Array, layers: StatesReply, gold: Ints, inputs: Ints, labels: int
+        self,
+        states: Float32Array,
+        layers: StatesReply,
+        gold: Ints,
+        inputs: Ints,
+        labels: int,
+        recipe: Recipe = Recipe(),  # noqa: B008 (a tuple)
     ) -> None:
-        self._layers, self._gold = layers, gold
-        count = len(layers.mean_layers + layers.last_layers)
-        self._whole = _discriminants(states, gold, count, labels)
-        self._blend = _Blend(self._whole.prior)
-        self._folds = folds(gold, inputs, _FOLDS)
-        self._terms = np.empty((len(gold), labels, 2 * count))
+        self._states, self._layers, self._gold, self._labels = states, layers, gold, labels
+        self.recipe = recipe
+        self._prior = np.log(np.bincount(gold, minlength=labels) + 0.1)
+        self._blend, self._folds = _Blend(self._prior), folds(gold, inputs, _FOLDS)
+        self._terms = np.empty(
+            (len(gold), labels, 2 * len(layers.mean_layers + layers.last_layers))
+        )
         self.distances = np.empty(len(gold))  # Each row's, from a fit that did not see it.
         for test in self._folds:
-            found = _discriminants(states[~test], gold[~test], count, labels)
-            self._terms[test] = found.terms(states[test])
-            self.distances[test] = distances(found.standard(states[test]), found.centroids)
+            scale, centroids = self._scale(states[~test], gold[~test])
+            found = self._learned(scale, states[~test], gold[~test])
+            self._terms[test] = found.terms(scale.features(states[test]))
+            self.distances[test] = distances(scale.standard(states[test]), centroids)
+
+    @cached_property
+    def held_out(self) -> Floats:
+        """Of the states alone."""
+        return self.cross_validate()
+
+    def loss(self) -> float:
+        return -float(self.held_out[np.arange(len(self._gold)), self._gold].mean())
 
     def cross_validate(self, logs: Floats | None = None) -> Floats:
         """Each row's log probabilities, from a fit that did not see it."""
         return cross_val_predict(self._blend, self._with(logs), self._gold, self._folds)
 
     def fit(self, model: str, logs: Floats | None) -> Fit:
-        whole, count = self._whole, len(self._whole.weights)
+        scale, _ = self._scale(self._states, self._gold)
+        whole, count = self._learned(scale, self._states, self._gold), scale.parts
         blend = self._blend.fit(self._with(logs), self._gold).shares
         plain, angled = blend[:count, None], blend[count : 2 * count, None]
         weights = np.hstack(list(whole.weights * (plain + angled * whole.gains)[:, :, None]))
-        bias = whole.prior + (plain * whole.offsets).sum(axis=0)
-        hidden = replace(self._bare(), alone=logs is None, weights=_halves(weights))
+        bias = self._prior + (plain * whole.offsets).sum(axis=0)
+        hidden = scale.table(weights, alone=logs is None)
         if logs is None:
             return Fit(model, bias=bias.tolist(), hidden=hidden)
-        scale = max(float(blend[-1]), _LEAST_SCALE)
-        return Fit(model, 1 / scale, (bias - scale * self._leaning(logs)).tolist(), hidden=hidden)
+        share = max(float(blend[-1]), _LEAST_SCALE)
+        return Fit(model, 1 / share, (bias - share * self._leaning(logs)).tolist(), hidden=hidden)
 
     def with_centroids(self, hidden: HiddenFit | None) -> HiddenFit:
         """They double a fit's size, and only its distances need them."""
-        return replace(hidden or self._bare(), centroids=_halves(self._whole.centroids))
+        scale, centroids = self._scale(self._states, self._gold)
+        return replace(hidden or scale.table(), centroids=as_halves(centroids))
 
-    def _bare(self) -> HiddenFit:
-        return HiddenFit(
-            mean_layers=self._layers.mean_layers,
-            last_layers=self._layers.last_layers,
-            centre=self._whole.centre.astype(SINGLE).tobytes(),
-            spread=self._whole.spread.astype(SINGLE).tobytes(),
-        )
+    def _scale(self, states: Float32Array, gold: Ints) -> tuple[Standardizer, Float32Array]:
+        """Also the centroids of the labels that have rows."""
+        means = np.array([states[gold == label].mean(axis=0) for label in np.unique(gold)])
+        # Each label counts the same towards the centre, whatever its share of the rows.
+        scale = Standardizer.of(states, means.mean(axis=0), self._layers, self.recipe.normalized)
+        return scale, scale.standard(means)
+
+    def _learned(self, scale: Standardizer, states: Float32Array, gold: Ints) -> _Discriminants:
+        """Self-training is done anew in each fold, or held-out rows would teach through it."""
+        features, (_, names, unlabelled) = scale.features(states), self.recipe
+        if names is not None:
+            features = np.concatenate([features, *[scale.features(names)] * _NAME_ROWS])
+            gold = np.concatenate([gold, *[np.arange(self._labels)] * _NAME_ROWS])
+        found = _discriminants(features, gold, scale.parts, self._labels)
+        if unlabelled is not None:
+            others = scale.features(unlabelled)
+            for share in _SELF_TRAINING:
+                sure, guesses = _surest(found.terms(others).sum(axis=2), share)
+                taught = np.concatenate([features, others[sure]]), np.concatenate([gold, guesses])
+                found = _discriminants(*taught, scale.parts, self._labels)
+        return found
 
     def _with(self, logs: Floats | None) -> Floats:
         if logs is None:
@@ -100,32 +137,29 @@ class LdaFits:
         return np.asarray(np.average(logs, axis=0, weights=1 / np.bincount(self._gold)[self._gold]))
 
 
-def _halves(array: Floats) -> bytes:
-    most = np.finfo(WEIGHT).max
-    return np.clip(array, -most, most).astype(WEIGHT).tobytes()
+def _surest(scores: Floats, share: float) -> tuple[Ints, Ints]:
+    """That share of the rows of each guessed label, by their lead over the next, and the guesses.
+    Taken over all labels at once, the easy ones would crowd out the rest."""
+    guesses, (second, best) = scores.argmax(axis=1), np.sort(scores, axis=1)[:, -2:].T
+    order = np.lexsort((second - best, guesses))
+    ranks = np.arange(len(order)) - np.searchsorted(guesses[order], guesses[order])
+    sure = order[ranks < share * np.bincount(guesses)[guesses[order]]]
+    return sure, guesses[sure]
 
 
-def _discriminants(states: Float32Array, gold: Ints, layers: int, labels: int) -> _Discriminants:
-    counts = np.bincount(gold, minlength=labels)
-    seen = counts > 0
-    spread = states.std(axis=0, dtype=float)
-    spread = np.maximum(spread, 0.01 * spread.mean() + 1e-4)  # Rounding noise is no signal.
-    means = np.array([states[gold == label].mean(axis=0) for label in np.flatnonzero(seen)], float)
-    centre = means.mean(axis=0)  # Each label counts the same, whatever its share of the rows.
-    centroids = np.zeros((labels, len(centre)))
-    centroids[seen] = (means - centre) / spread
-    residuals = ((states - centre) / spread - centroids[gold]).astype(np.float32)
-    by_layer = np.array(np.split(centroids, layers, axis=1))
-    pairs = zip(np.split(residuals, layers, axis=1), by_layer, strict=True)
+def _discriminants(features: Float32Array, gold: Ints, layers: int, labels: int) -> _Discriminants:
+    seen = np.bincount(gold, minlength=labels) > 0
+    centroids = np.zeros((labels, features.shape[1]), np.float32)
+    centroids[seen] = [features[gold == label].mean(axis=0) for label in np.flatnonzero(seen)]
+    by_layer = np.array(np.split(centroids, layers, axis=1), float)
+    pairs = zip(np.split(features - centroids[gold], layers, axis=1), by_layer, strict=True)
     weights = np.array([_whitened(*pair) for pair in pairs])
     squares = np.maximum((weights * by_layer).sum(axis=2), 1e-12)
     usual = squares[:, seen].mean(axis=1, keepdims=True)
     # A label with no rows is taken to be as far from a row as the usual wrong label is.
     offsets = np.where(seen, -squares / usual / 2, -0.5)
     gains = np.where(seen, np.sqrt(usual / squares), 0)
-    prior = np.log(counts + 0.1)
-    weights /= usual[:, :, None]
-    return _Discriminants(centre, spread, centroids[seen], weights, offsets, gains, prior)
+    return _Discriminants(weights / usual[:, :, None], offsets, gains)
 
 
 def _whitened(residuals: Float32Array, centroids: Floats) -> Floats:

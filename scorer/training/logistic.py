@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from scorer.tasks.task import Fit
+from scorer.tasks.fit import Fit
 from scorer.training.cross_validation import Floats, Ints, cross_val_predict, folds
 
 _FOLDS = 5

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from scorer.tasks.task import Fit
+from scorer.tasks.fit import Fit
 from scorer.training import logistic
 from scorer.training.cross_validation import Floats, Ints
 from scorer.training.lda import LdaFits
@@ -48,11 +48,12 @@ def label_trials(
 
 def state_trials(fits: LdaFits, logs: Floats | None) -> dict[str, Trial]:
     """`logs` are the labels' log probabilities, if they were scored."""
-    kinds = {ALONE: None} if logs is None else {ALONE: None, f"{ALONE} and logprobs": logs}
-    return {
-        name: Trial(fits.cross_validate(given), partial(fits.fit, logs=given))
-        for name, given in kinds.items()
-    }
+    trials = {ALONE: Trial(fits.held_out, partial(fits.fit, logs=None))}
+    if logs is not None:
+        trials[f"{ALONE} and logprobs"] = Trial(
+            fits.cross_validate(logs), partial(fits.fit, logs=logs)
+        )
+    return trials
 
 
 def choose(trials: Mapping[str, Trial], gold: Ints, may_skip_labels: bool) -> str:

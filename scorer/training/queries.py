@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scorer.client.transport import Call, error_in
+from scorer.datasets.survey import readable
 from scorer.errors import ScorerError
 from scorer.guard.normalize import normalize_text
 from scorer.jobs.backend import Backend, Send
@@ -26,9 +27,11 @@ from scorer.scoring.probabilities import log_probabilities, log_sum
 from scorer.scoring.separator import automatic_separator, continued_text
 from scorer.tables.table import Row
 from scorer.tasks.candidates import row_candidates
+from scorer.tasks.fit import Fit
+from scorer.tasks.output import Output
 from scorer.tasks.placeholders import fill
 from scorer.tasks.readouts import SINGLE, Float32Array
-from scorer.tasks.task import Fit, Task, spellings_of
+from scorer.tasks.task import Task, spellings_of
 from scorer.training.cross_validation import Floats
 from scorer.training.score_cache import CachedWork, check_weights
 
@@ -46,16 +49,23 @@ class Scored(NamedTuple):
 
 
 class Asker:
-    """Its methods give answers by row number, and put each row's own failure in `errors`."""
+    """Its methods give answers by row number, and put each row's own failure in `errors`.
+    Its task has one output at most."""
 
     def __init__(
         self, backend: Backend, task: Task, store: sqlite3.Connection | None, keep_going: bool
     ) -> None:
         self._backend, self._store, self._keep_going = backend, store, keep_going
         unused = dict.fromkeys(("version", "label", "labels_are", "threshold", "abstain", "fit"))
-        self._task = replace(task, candidate_logprobs=None, **unused)
+        outputs = {
+            name: Output(question=output.question, candidates=output.candidates, tags=output.tags)
+            for name, output in task.outputs.items()
+        }
+        self._task = replace(task, candidate_logprobs=None, outputs=outputs, **unused)
+        self._reading = self._task.for_states()
         self._columns, self._labels = task.columns(), task.fixed_labels()
         self._will_guard = replace(task, fit=Fit("")).is_guard()
+        self.has_readout = not outputs  # Whether other tokens can be read at the answer's place.
         self._join: Literal["", " "] | None = None
         if store:
             check_weights(store, backend.served)
@@ -85,7 +95,7 @@ class Asker:
 
         async def ask() -> StatesReply | ScorerError:
             async with self._backend.connect() as send:
-                return await HiddenStateWork(self._task).ask(send, [])
+                return await HiddenStateWork(self._reading).ask(send, [])
 
         if isinstance(reply := asyncio.run(ask()), StatesReply):
             return reply
@@ -97,17 +107,28 @@ class Asker:
         self, rows: Sequence[Row], layers: StatesReply, errors: dict[int, str]
     ) -> dict[int, Float32Array]:
         answers = self._answers(
-            HiddenStateWork(self._task),
-            (self._task, layers),
+            HiddenStateWork(self._reading),
+            (self._reading, layers),
             lambda data: msgspec.convert(data, bytes),
             rows,
             errors,
         )
         return {row.number: np.frombuffer(states, SINGLE) for row, states in answers}
 
+    def name_states(self, layers: StatesReply) -> Float32Array | None:
+        """For each label or tag, those of an input that is only its name."""
+        task = self._task.for_output(*self._task.outputs) if self._task.outputs else self._task
+        if not (columns := task.text_columns()):
+            return None
+        names = enumerate(map(readable, task.fixed_labels() or ()), 1)
+        rows = [Row(number, {}, dict.fromkeys(columns, name)) for number, name in names]
+        errors: dict[int, str] = {}
+        found = self.states(rows, layers, errors)
+        return None if errors else np.array(list(found.values()))
+
     def survey(self, rows: Sequence[Row]) -> tuple[dict[int, Scored], list[int]]:
         """Also gives the tokens that are likeliest on average at the answer position."""
-        task = replace(self._task, top_logprobs=_READOUT_WIDTH)
+        task = replace(self._task, top_logprobs=_READOUT_WIDTH if self.has_readout else None)
         scored, mass = {}, defaultdict[int, float](float)
         for row, score in self._scores(task, rows, {}):
             scored[row.number] = self._scored(row, score)
@@ -118,7 +139,7 @@ class Asker:
     def scores(
         self, rows: Sequence[Row], token_ids: list[int], errors: dict[int, str]
     ) -> dict[int, Scored]:
-        task = replace(self._task, logprob_token_ids=token_ids)
+        task = replace(self._task, logprob_token_ids=token_ids if self.has_readout else None)
         answers = self._scores(task, rows, errors)
         return {row.number: self._scored(row, score) for row, score in answers}
 
@@ -157,6 +178,8 @@ class Asker:
             ) from None
 
     def _scored(self, row: Row, score: Score) -> Scored:
+        if score.outputs:
+            score = score.output(*score.outputs)
         logs: dict[Normalize | None, Floats] = {
             None: np.array(log_probabilities(score.probabilities))
         }

@@ -28,13 +28,16 @@ _APPLICATION = int.from_bytes(b"scor")
 
 
 @contextmanager
-def open_score_cache(path: Path | None) -> Iterator[sqlite3.Connection | None]:
-    if path is None:
+def open_score_cache(
+    path: Path | None, is_needed: bool = False
+) -> Iterator[sqlite3.Connection | None]:
+    """Without a `path`, one that `is_needed` is a temporary file of SQLite's own."""
+    if path is None and not is_needed:
         yield None
         return
     try:
-        is_new = not (path.exists() and path.stat().st_size)
-        with closing(sqlite3.connect(path.absolute())) as store:
+        is_new = not (path and path.exists() and path.stat().st_size)
+        with closing(sqlite3.connect(path.absolute() if path else "", timeout=60)) as store:
             if is_new:
                 store.execute(f"PRAGMA application_id = {_APPLICATION}")
             if store.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
@@ -43,7 +46,9 @@ def open_score_cache(path: Path | None) -> Iterator[sqlite3.Connection | None]:
             store.execute("CREATE TABLE IF NOT EXISTS weights (model PRIMARY KEY, fingerprint)")
             yield store
     except sqlite3.Error as error:
-        raise ScorerError(f"Cannot keep the scores in {path}: {error}.") from None
+        raise ScorerError(
+            f"Cannot keep the scores in {path or 'a temporary file'}: {error}."
+        ) from None
 
 
 def check_weights(store: sqlite3.Connection, model: ServedModel) -> None:

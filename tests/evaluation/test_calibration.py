@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from pytest import approx
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from scorer.cli import main
-from scorer.predict.fitted import fitted_probabilities
+from scorer.predict.fitted import fitted_scores
 from scorer.tasks.files import load_task
 from scorer.training.logistic import METHODS, Examples, Method, cross_validate, fit_all_rows
 from tests.support.reference import TOLERANCE
@@ -44,10 +44,8 @@ def test_a_fit_recovers_the_true_probabilities(method, bias, weight):
     fit = fit_all_rows(method, examples, "model")
     assert fit.temperature == approx(2.5, rel=0.02)
     for row in range(50):
-        served = fitted_probabilities(
-            fit, examples.logs[row], examples.readout[row][: len(fit.token_ids)]
-        )
-        assert served == approx(true[row], abs=0.01)
+        scores = fitted_scores(fit, examples.logs[row], examples.readout[row][: len(fit.token_ids)])
+        assert softmax(scores) == approx(true[row], abs=0.01)
 
 
 def test_held_out_figures_do_not_reward_memorising():

@@ -15,21 +15,22 @@ from tests.evaluation.test_calibration import scorer
 from tests.support.scripted import CountingEngine, scripted
 
 WORDS = {"fruit": "apple", "tool": "hammer", "a_big_animal": "whale"}
+NAMES = len(WORDS)  # A fit also reads each label's name.
 
 
 class WordEngine(CountingEngine):
-    """Every layer's state is the mean of a fixed vector for each token so far."""
+    """Every layer's state is the mean of a fixed vector for each of the last tokens."""
 
     def __init__(self):
         super().__init__()
-        self.info = replace(self.info, hidden=HiddenShape(12, 512, 64))
+        self.info = replace(self.info, hidden=HiddenShape(12, 512, 200))
         self.state_reads = self.label_reads = 0
 
     async def read(self, query):
         reading = await super().read(query)
         self.state_reads += bool(query.state_requests)
         self.label_reads += not query.state_requests
-        vectors = [np.random.default_rng(i).normal(size=512) for i in query.context]
+        vectors = [np.random.default_rng(i).normal(size=512) for i in query.context[-24:]]
         reading.hidden_states = [np.mean(vectors, 0, np.float32, keepdims=True)] * len(
             query.state_requests
         )
@@ -61,7 +62,7 @@ def calibrate(service, file, *flags, exit_code=0):
 def test_labels_that_lag_on_a_sample_are_not_scored_for_the_rest(service, tmp_path):
     summary = calibrate(service, rows(tmp_path, 210))
     assert list(summary["held_out"]) == [summary["method"]] == ["hidden states"]
-    assert (service.engine.state_reads, service.engine.label_reads) == (210, 48)
+    assert (service.engine.state_reads, service.engine.label_reads) == (210 + NAMES, 48)
 
 
 def test_methods_can_be_chosen(service, tmp_path):
@@ -70,7 +71,7 @@ def test_methods_can_be_chosen(service, tmp_path):
     assert service.engine.label_reads == 0
     names = list(calibrate(service, file, "--method=temperature")["held_out"])
     assert names[:3] == ["unfitted", "temperature", "temperature, normalize tokens"]
-    assert service.engine.state_reads == 30
+    assert service.engine.state_reads == 30 + NAMES
 
 
 def test_a_rare_label_switches_no_method_off(service, tmp_path):
@@ -85,10 +86,10 @@ def test_kept_scores_are_not_asked_for_again(service, tmp_path):
     first = calibrate(service, rows(tmp_path, 30), keep)
     assert calibrate(service, rows(tmp_path, 30), keep) == first
     calibrate(service, rows(tmp_path, 33), keep)
-    assert (engine.state_reads, engine.label_reads) == (33, 33)
+    assert (engine.state_reads, engine.label_reads) == (33 + NAMES, 33)
     engine.info = replace(engine.info, precision="bfloat16")
     calibrate(service, rows(tmp_path, 33), keep)
-    assert engine.state_reads == 66
+    assert engine.state_reads == 2 * (33 + NAMES)
 
 
 def test_another_file_is_not_taken_for_kept_scores(service, tmp_path):

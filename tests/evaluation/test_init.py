@@ -80,7 +80,7 @@ def test_a_rows_text_stays_text(tmp_path):
         Input(ScoreRequest(), {"text": ""}),
     )
     prompt = RawTemplate(written(tmp_path)).prompt(given, prompts)
-    assert prompt.shared.endswith(f"Text: {odd}\nCategory: {{a}}\n\n")
+    assert prompt.shared.endswith(f"Text: {odd}\nAbout: {{a}}\n\n")
     assert smol_tokenizer().control_ids["<|im_end|>"] not in prompts.token_ids(prompt)
 
 
@@ -90,9 +90,7 @@ def test_several_columns_are_classified_together(tmp_path):
         "subject,mail_body,team\na,b,x\nc,d,y\n",
         *"--text subject --text mail_body --label team".split(),
     )
-    assert written(tmp_path).prompt.endswith(
-        "Subject: {subject}\nMail body: {mail_body}\nCategory:"
-    )
+    assert written(tmp_path).prompt.endswith("Subject: {subject}\nMail body: {mail_body}\nAbout:")
 
 
 @pytest.mark.parametrize(

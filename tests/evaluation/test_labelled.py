@@ -139,7 +139,7 @@ def test_a_label_that_the_task_lacks_stops_a_fit_before_anything_is_written(tmp_
     with StandIn() as service:
         done = run(*job, "--url", service.url, "--output", tmp_path / "fitted.toml")
     assert done.exit_code == 1 and '"yak" (row 31 and 1 more)' in done.stderr
-    assert "Add each to the task's `candidates`" in done.stderr
+    assert "pass --add-labels" in done.stderr
     assert not (tmp_path / "fitted.toml").exists() and not service.scored
 
 

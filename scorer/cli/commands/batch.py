@@ -13,7 +13,10 @@ from scorer.tables.input_file import InputFile
 @click.command()
 @options.input_file
 @click.option(
-    "--output", "-o", required=True, help="JSON Lines, or CSV if it ends in .csv. - is stdout."
+    "--output",
+    "-o",
+    required=True,
+    help="JSON Lines, unless it ends in .csv or .xlsx. - is stdout.",
 )
 @click.option(
     "--task",
@@ -50,7 +53,7 @@ def command(
     from scorer.jobs.backend import Backend, ServiceBackend
     from scorer.jobs.driver import run_job
     from scorer.jobs.items import open_rows
-    from scorer.jobs.output import open_output
+    from scorer.jobs.open_output import open_output
     from scorer.jobs.ray.cluster import ray_backend
 
     if workers and not ray:

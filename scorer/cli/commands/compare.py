@@ -50,45 +50,48 @@ def command(
     targets = _targets(urls, models, keys)
     if max(len(task_names), len(targets)) != 2:
         raise click.UsageError("Give two things to compare: two --task, or two --url or --model.")
-    from scorer.datasets.labelled import open_labelled
-    from scorer.evaluation.comparison import Comparison, Side, check_comparable
+    from scorer.cli.results import by_output, comparison_text
+    from scorer.datasets.tagged import open_parts
+    from scorer.evaluation.parts import comparisons_of, observer, paired_sides, whole_summary
     from scorer.jobs.backend import ServiceBackend
     from scorer.jobs.driver import run_job
 
+    targets, names = [targets[0], targets[-1]], (task_names[0], task_names[-1])
     with ExitStack() as stack:
-        runs: list[tuple[Target, Side]] = []
-        for end in (0, -1):
-            task = options.named_task(task_names[end], targets[end])
-            labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
-            runs.append((targets[end], Side(labelled, task_names[end])))
-            file = dataclasses.replace(file, path=str(labelled.table.path))  # A pipe's copy.
-        first, second = (side for _, side in runs)
-        check_comparable(first.labelled, second.labelled)
-        for target, side in runs:
+        tasks, tables, parts = list(map(options.named_task, names, targets)), [], []
+        for task in tasks:
+            table, _, found = stack.enter_context(open_parts(file, task, label, labels_are))
+            tables.append(table)
+            parts.append(found)
+            file = dataclasses.replace(file, path=str(table.path))  # A pipe's copy.
+        both = paired_sides(parts[0], parts[1], names)
+        for target, task in zip(targets, tasks, strict=True):
             if not target.model:  # A mistake in the second should not wait for the first's scores.
                 with target.reach() as address:
-                    side.labelled.task.check_fitted_on(ServiceBackend(address).served)
+                    task.check_fitted_on(ServiceBackend(address).served)
+        runs = zip(targets, tasks, tables, both, strict=True)
         for target, group in groupby(runs, key=lambda run: run[0]):
             with target.reach() as address:  # One model at a time, since each may fill a GPU.
                 service = ServiceBackend(address, concurrency)
-                for _, side in group:
-                    side.model = service.served.name
-                    task, table = side.labelled.task, side.labelled.table
-                    run_job(service, task, table, observe=side.add, keep_going=keep_going)
+                for _, task, table, sides in group:
+                    for side in sides.values():
+                        side.model = service.served.name
+                    run_job(service, task, table, observe=observer(sides), keep_going=keep_going)
 
-        comparison = Comparison(first, second)
-        summary = comparison.summary()
+        comparisons = comparisons_of(*both)
+        summaries = {name: each.summary() for name, each in comparisons.items()}
         if as_json:
-            summary["changed"] = [entry for _, entry in comparison.changed()]
-            click.echo(msgspec.json.encode(summary, enc_hook=str))
+            for name, each in comparisons.items():
+                summaries[name]["changed"] = [entry for _, entry in each.changed()]
+            click.echo(msgspec.json.encode(whole_summary(summaries), enc_hook=str))
         else:
-            from scorer.cli.results import comparison_text
-
-            click.echo(comparison_text(comparison, summary))
-    for name, side in (("First", first), ("Second", second)):
-        for line in side.tally.warning_lines():
-            click.echo(f"{name}: {line}", err=True)
-    comparison.raise_for_errors()
+            texts = {name: comparison_text(c, summaries[name]) for name, c in comparisons.items()}
+            click.echo(by_output(texts))
+    for place, sides in zip(("First", "Second"), both, strict=True):
+        for line in next(iter(sides.values())).tally.warning_lines():
+            click.echo(f"{place}: {line}", err=True)
+    for comparison in comparisons.values():
+        comparison.raise_for_errors()
 
 
 def _targets(urls: tuple[str, ...], models: tuple[str, ...], keys: tuple[str, ...]) -> list[Target]:

@@ -60,9 +60,9 @@ def command(
 
     Example: scorer eval reviews.csv --task sentiment.toml --report report.html
     """
-    from scorer.datasets.labelled import open_labelled
+    from scorer.datasets.tagged import open_parts
     from scorer.jobs.driver import run_job
-    from scorer.jobs.output import open_output
+    from scorer.jobs.open_output import open_output
 
     if output == "-":
         raise click.UsageError("The metrics go to standard output, so --output needs a file.")
@@ -73,27 +73,28 @@ def command(
         options.check_output(report, "--report", others, overwrite or _is_report(report))
     task = options.named_task(task_name, target)
     with ExitStack() as stack:
-        labelled = stack.enter_context(open_labelled(file, task, label, labels_are))
+        table, _, parts = stack.enter_context(open_parts(file, task, label, labels_are))
         written = None
         if output:
             written = stack.enter_context(
-                open_output(output, labelled.table, task, overwrite=overwrite, with_replies=True)
+                open_output(output, table, task, overwrite=overwrite, with_replies=True)
             )
         # After the checks, since scikit-learn is slow to import.
-        from scorer.cli.results import evaluation_text
-        from scorer.evaluation.evaluator import Evaluation
+        from scorer.cli.results import by_output, evaluation_text
+        from scorer.evaluation.parts import evaluations_of, observer, whole_summary
         from scorer.evaluation.report import report_page
 
-        evaluation = Evaluation(labelled, positive)
+        evaluations = evaluations_of(parts, positive)
+        observe = observer(evaluations)
         wants_more = written and retry_errors and written.tally.errors
         finished = written.state if written and written.is_finished() and not wants_more else None
         if service := _service(stack, target, concurrency, finished):
             run_job(
                 service,
                 task,
-                labelled.table,
+                table,
                 written,
-                evaluation.add,
+                observe,
                 retry_errors=retry_errors,
                 keep_going=keep_going,
             )
@@ -101,19 +102,24 @@ def command(
             click.echo(f"{output} has every row, so nothing is scored.", err=True)
             if written.state.version == 1:
                 click.echo(_UNCHECKED, err=True)
-            for outcome, row in zip(written.earlier_outcomes(), labelled.table.rows(), strict=True):
-                evaluation.add(row, outcome)
+            for outcome, row in zip(written.earlier_outcomes(), table.rows(), strict=True):
+                observe(row, outcome)
 
     scored_by = service or finished
-    summary = evaluation.summary(scored_by.served.name if scored_by else "")
-    click.echo(msgspec.json.encode(summary) if as_json else evaluation_text(evaluation, summary))
+    model = scored_by.served.name if scored_by else ""
+    summaries = {name: each.summary(model) for name, each in evaluations.items()}
+    if as_json:
+        click.echo(msgspec.json.encode(whole_summary(summaries)))
+    else:
+        click.echo(by_output({n: evaluation_text(e, summaries[n]) for n, e in evaluations.items()}))
     if report:
         try:
-            page = report_page(evaluation, summary, task_name)
+            page = report_page(evaluations, summaries, task, task_name)
             report.write_text(page, "utf-8", errors="replace")
         except OSError as error:
             raise ScorerError(f"Cannot write {report}: {error.strerror}.") from None
-    evaluation.tally.raise_for_errors()
+    for evaluation in evaluations.values():
+        evaluation.tally.raise_for_errors()
 
 
 def _service(

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from scorer.cli import options
-from scorer.errors import quoted
+from scorer.errors import counted, quoted
 from scorer.tables.input_file import InputFile
 
 
@@ -20,7 +20,16 @@ from scorer.tables.input_file import InputFile
     help="The column to classify. May be repeated. Default: text.",
 )
 @click.option(
-    "--label", cls=options.Once, default="label", help="The labels' column. Default: label."
+    "--label",
+    "labels",
+    multiple=True,
+    help="A column with one label for each row. May be repeated. Default: label.",
+)
+@click.option(
+    "--tags",
+    multiple=True,
+    help="A column with any number of tags for each row, or with a yes or no for one tag. May be "
+    "repeated.",
 )
 @click.option(
     "--shots",
@@ -31,7 +40,13 @@ from scorer.tables.input_file import InputFile
 @options.task_output
 @options.overwrite_task
 def command(
-    file: InputFile, texts: tuple[str, ...], label: str, shots: int, output: Path, overwrite: bool
+    file: InputFile,
+    texts: tuple[str, ...],
+    labels: tuple[str, ...],
+    tags: tuple[str, ...],
+    shots: int,
+    output: Path,
+    overwrite: bool,
 ) -> None:
     """Write a task from a labelled file. It needs no model.
 
@@ -42,20 +57,29 @@ def command(
     from scorer.tables.table import open_table
 
     options.check_output(output, "--output", [file.path], overwrite)
-    columns = list(dict.fromkeys(texts))
-    with open_table(file, [*columns, label]) as table:
-        initial = initial_task(table, columns, label, shots, file.seed)
+    labels = labels or (() if tags else ("label",))
+    read, one_of, many_of = (list(dict.fromkeys(given)) for given in (texts, labels, tags))
+    with open_table(file, [*read, *one_of, *many_of]) as table:
+        initial = initial_task(table, read, one_of, many_of, shots)
     write_whole(output, initial.text.encode())
 
-    counts = initial.counts
-    rarest = min(counts, key=counts.__getitem__)
-    click.echo(
-        f"Wrote {output}, with {len(counts):,} labels from {sum(counts.values()):,} rows. The "
-        f"rarest, {quoted(rarest)}, has {counts[rarest]:,}."
-    )
+    said = {name: _summary(n, name in initial.tagged) for name, n in initial.counts.items()}
+    if len(said) == 1 and not tags:
+        click.echo(f"Wrote {output}, with {said[labels[0]]}")
+    else:
+        click.echo(f"Wrote {output}, with these outputs:")
+        click.echo("\n".join(f"  {name}: {summary}" for name, summary in said.items()))
     if initial.skipped:
         click.echo(f"Rows passed over for want of a text or a label: {initial.skipped.total():,}.")
         for cause, count in initial.skipped.most_common(3):
             click.echo(f"  {count:,}: {cause}")
     fitting = ["scorer", "calibrate", file.path, "--task", str(output), "--output", "fitted.toml"]
     click.echo(f"Next: {shlex.join(fitting + options.reading_flags(file))}")
+
+
+def _summary(counts: dict[str, int], is_tags: bool) -> str:
+    rarest = min(counts, key=counts.__getitem__)
+    found = f"{len(counts):,} labels from {sum(counts.values()):,} rows"
+    if is_tags:
+        found = f"{counted(len(counts), 'tag')}, given {counted(sum(counts.values()), 'time')}"
+    return f"{found}. The rarest, {quoted(rarest)}, has {counts[rarest]:,}."

@@ -6,6 +6,7 @@ from scorer.protocol.api import (
     BareScore,
     BatchReply,
     BatchRequest,
+    OutputsScore,
     Score,
     ScoreRequest,
     StatesReply,
@@ -16,7 +17,7 @@ from scorer.server.service import Service
 
 
 @post("/v1/score", schema=ScoreRequest)
-async def score(service: Given[Service], asked: Given[Any]) -> Score | BareScore:
+async def score(service: Given[Service], asked: Given[Any]) -> Score | BareScore | OutputsScore:
     """The probability of each candidate after a prompt."""
     return await service.dispatcher.score(asked)
 

@@ -18,8 +18,9 @@ from scorer.runtime.concurrency import in_thread, map_together
 from scorer.scoring.probabilities import log_probabilities
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.files import load_task
+from scorer.tasks.fit import Fit
 from scorer.tasks.readouts import guard_digest
-from scorer.tasks.task import GUARD, Fit, Task
+from scorer.tasks.task import GUARD, Task
 from scorer.training.probe import samples as corpus_samples
 from scorer.training.probe.fit import IN_FLIGHT, fit_to_states
 from scorer.training.probe.held_out import HeldOut, level_for

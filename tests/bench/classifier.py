@@ -1,11 +1,12 @@
-"""A classifier fitted on ten rows a label of Banking77, by the commands that a user would run.
+"""Classifiers that are fitted on a few rows of Banking77 and NLU++, beside sentence encoders.
 
 python -m tests.bench.classifier quality DATA --model HuggingFaceTB/SmolLM2-360M-Instruct
+python -m tests.bench.classifier tags DATA
 python -m tests.bench.classifier speed DATA
 python -m tests.bench.classifier precision DATA
 
 DATA is a folder with banking77_train.jsonl, banking77_test.jsonl and out_of_scope.jsonl, whose
-rows have `text` and, in the first two, `label`.
+rows have `text` and, in the first two, `label`. nlupp_banking.jsonl has `text`, `tags` and `fold`.
 """
 
 import json
@@ -19,13 +20,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVC
+import numpy as np
+from sklearn.metrics import f1_score
+from sklearn.preprocessing import MultiLabelBinarizer
 
+from scorer import Classifier
+from scorer.evaluation.metrics import ece
+from tests.bench import encoders
 from tests.support.server import SMOL, Server
-
-FIGURES = ("accuracy", "ece", "coverage", "accuracy_when_answered")
 
 
 def read(path):
@@ -49,11 +51,12 @@ def held_back(data, count):
     return random.Random(0).sample(read(data / "banking77_test.jsonl"), count)
 
 
-def tfidf_accuracy(train, test):
-    grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    fitted = make_pipeline(grams, LinearSVC(random_state=0))
-    fitted.fit([row["text"] for row in train], [row["label"] for row in train])
-    return fitted.score([row["text"] for row in test], [row["label"] for row in test])
+def column(rows, name="text"):
+    return [row[name] for row in rows]
+
+
+def show(name, figures):
+    click.echo(f"{name}: " + ", ".join(f"{key} {value:.4f}" for key, value in figures.items()))
 
 
 def scorer(*args):
@@ -93,19 +96,72 @@ def main():
 @main.command()
 @options
 @click.option("--draws", default=3)
-@click.option("--test-rows", default=770)
-def quality(data, model, url, draws, test_rows):
-    test = held_back(data, test_rows)
+@click.option("--test-rows", default=3080)
+@click.option("--unlabelled", default=2000, help="Other training rows, without their labels.")
+@click.option("--scores", type=Path, help="Keep the model's answers here.")
+@click.option("--peers/--no-peers", default=True)
+def quality(data, model, url, draws, test_rows, unlabelled, scores, peers):
+    test, strays = held_back(data, test_rows), column(read(data / "out_of_scope.jsonl"))
+    texts, gold = column(test), np.array(column(test, "label"))
+    pool = random.Random(0).sample(column(read(data / "banking77_train.jsonl")), unlabelled)
+    found = defaultdict(list)
+    with bench(model, url) as (_, url):
+        classifier = Classifier(url, target_accuracy=0.95, scores=scores)
+        for train in (draw(data, seed) for seed in range(draws)):
+            given = column(train), column(train, "label")
+            for name, others in (("labelled rows alone", None), ("with unlabelled rows", pool)):
+                shares = classifier.fit(*given, unlabelled=others).predict_proba(texts)
+                right = classifier.classes_[shares.argmax(axis=1)] == gold
+                answered = ~classifier.abstains(texts)
+                figures = {
+                    "accuracy": right.mean(),
+                    "ece": ece(shares.max(axis=1), right),
+                    "coverage": answered.mean(),
+                    "accuracy_when_answered": right[answered].mean(),
+                    "declined": classifier.abstains(strays).mean(),
+                }
+                found[name].append(figures)
+                show(name, figures)
+            for name in encoders.ENCODERS * peers:
+                right = encoders.predicted_labels(name, *given, texts) == gold
+                found[name].append({"accuracy": right.mean()})
+    for name, each in found.items():
+        show(f"Mean, {name}", {key: np.mean(column(each, key)) for key in each[0]})
+
+
+@main.command()
+@options
+@click.option("--peers/--no-peers", default=True)
+def tags(data, model, url, peers):
+    """By the commands that a user would run."""
+    rows = read(data / "nlupp_banking.jsonl")
+    train, test = [r for r in rows if r["fold"] < 4], [r for r in rows if r["fold"] >= 10]
     with bench(model, url) as (folder, url):
-        for seed in range(draws):
-            _, fitted = fit(folder, train := draw(data, seed), url)
-            using = ["--task", fitted, "--url", url]
-            found = json.loads(scorer("eval", write(folder / "test.jsonl", test), "--json", *using))
-            strays = scorer("batch", data / "out_of_scope.jsonl", "-o", "-", *using).splitlines()
-            declined = sum(json.loads(line)["abstained"] for line in strays) / len(strays)
-            figures = {name: found[name] for name in FIGURES}
-            figures |= {"declined": declined, "tfidf": tfidf_accuracy(train, test)}
-            click.echo(f"draw {seed}: " + ", ".join(f"{k} {v:.4f}" for k, v in figures.items()))
+
+        def fitted(name, rows, flag, *fitting):
+            file, task = write(folder / f"{name}.jsonl", rows), folder / f"{name}.toml"
+            scorer("init", file, "-o", folder / "first.toml", "--overwrite", flag)
+            options = ["--task", folder / "first.toml", "--url", url, *fitting]
+            click.echo(scorer("calibrate", file, "-o", task, *options), err=True)
+            return ["--task", task, "--url", url]
+
+        many, file = fitted("tags", train, "--tags=tags"), write(folder / "test.jsonl", test)
+        figures = json.loads(scorer("eval", file, "--json", *many))["outputs"]["tags"]
+        show(model, {name: figures[name] for name in ("micro_f1", "macro_f1")})
+        labelled = [row | {"label": "card" in row["tags"]} for row in train[:60]]
+        one = fitted("one", labelled, "--label=label", "--method=hidden")
+        few = write(folder / "few.jsonl", [row for row in rows if row["fold"] == 5])
+        for name, using in ((f"{len(figures['labels'])} tags", many), ("One label", one)):
+            lines = scorer("batch", few, "-o", "-", *using).splitlines()
+            usage = [json.loads(line)["usage"] for line in lines]
+            show(name, {"computed tokens a row": np.mean(column(usage, "computed_tokens"))})
+    binary = MultiLabelBinarizer().fit(column(rows, "tags"))
+    flags, gold = (binary.transform(column(part, "tags")) for part in (train, test))
+    for name in encoders.ENCODERS * peers:
+        both = encoders.predicted_tags(name, column(train), flags, column(test))
+        for how, chosen in zip(("one threshold", "a threshold for each tag"), both, strict=True):
+            f1 = {f"{a}_f1": f1_score(gold, chosen, average=a) for a in ("micro", "macro")}
+            show(f"{name}, {how}", f1)
 
 
 @main.command()

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from scipy.linalg import solve
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import normalize
 
 from scorer.protocol.api import StatesReply
 from scorer.tasks.fit import Fit
@@ -22,7 +24,7 @@ _PRIOR_ROWS = 250  # A round covariance counts for as much as this many rows.
 _BLEND_RIDGE = 0.02
 _LEAST_SCALE = 1e-3
 _NAME_ROWS = 2  # A label's own name counts for as much.
-_SELF_TRAINING = (0.3, 0.5, 0.7, 0.85)  # The share of the unlabelled rows that each round takes.
+_NEIGHBOURS, _NEIGHBOURS_SHARE, _SPREADING_STEPS = 8, 0.7, 20
 
 
 class Recipe(NamedTuple):
@@ -113,19 +115,17 @@ class LdaFits:
         return scale, scale.standard(means)
 
     def _learned(self, scale: Standardizer, states: Float32Array, gold: Ints) -> _Discriminants:
-        """Self-training is done anew in each fold, or held-out rows would teach through it."""
+        """Labels spread anew in each fold, or held-out rows would teach through them."""
         features, (_, names, unlabelled) = scale.features(states), self.recipe
         if names is not None:
             features = np.concatenate([features, *[scale.features(names)] * _NAME_ROWS])
             gold = np.concatenate([gold, *[np.arange(self._labels)] * _NAME_ROWS])
         found = _discriminants(features, gold, scale.parts, self._labels)
-        if unlabelled is not None:
-            others = scale.features(unlabelled)
-            for share in _SELF_TRAINING:
-                sure, guesses = _surest(found.terms(others).sum(axis=2), share)
-                taught = np.concatenate([features, others[sure]]), np.concatenate([gold, guesses])
-                found = _discriminants(*taught, scale.parts, self._labels)
-        return found
+        if unlabelled is None:
+            return found
+        features = np.concatenate([features, scale.features(unlabelled)])
+        gold = _spread(found.terms(features).sum(axis=2), gold)
+        return _discriminants(features[gold >= 0], gold[gold >= 0], scale.parts, self._labels)
 
     def _with(self, logs: Floats | None) -> Floats:
         if logs is None:
@@ -137,14 +137,19 @@ class LdaFits:
         return np.asarray(np.average(logs, axis=0, weights=1 / np.bincount(self._gold)[self._gold]))
 
 
-def _surest(scores: Floats, share: float) -> tuple[Ints, Ints]:
-    """That share of the rows of each guessed label, by their lead over the next, and the guesses.
-    Taken over all labels at once, the easy ones would crowd out the rest."""
-    guesses, (second, best) = scores.argmax(axis=1), np.sort(scores, axis=1)[:, -2:].T
-    order = np.lexsort((second - best, guesses))
-    ranks = np.arange(len(order)) - np.searchsorted(guesses[order], guesses[order])
-    sure = order[ranks < share * np.bincount(guesses)[guesses[order]]]
-    return sure, guesses[sure]
+def _spread(scores: Floats, gold: Ints) -> Ints:
+    """Label propagation, from the first rows to those with similar scores. A row that no label
+    reaches gets -1. Taking the fit's own guesses as labels would only confirm its mistakes."""
+    places = normalize(scores - scores.mean(axis=1, keepdims=True)).astype(np.float32)
+    links = kneighbors_graph(places, _NEIGHBOURS)
+    links = normalize(links + links.T, "l1")
+    seeds = np.zeros_like(scores)
+    seeds[np.arange(len(gold)), gold] = 1
+    shares = seeds
+    for _ in range(_SPREADING_STEPS):
+        shares = _NEIGHBOURS_SHARE * (links @ shares) + (1 - _NEIGHBOURS_SHARE) * seeds
+    guesses = np.where(shares.any(axis=1), shares.argmax(axis=1), -1)
+    return np.concatenate([gold, guesses[len(gold) :]])
 
 
 def _discriminants(features: Float32Array, gold: Ints, layers: int, labels: int) -> _Discriminants:

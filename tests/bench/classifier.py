@@ -97,7 +97,7 @@ def main():
 @options
 @click.option("--draws", default=3)
 @click.option("--test-rows", default=3080)
-@click.option("--unlabelled", default=2000, help="Other training rows, without their labels.")
+@click.option("--unlabelled", default=10_000, help="Other training rows, without their labels.")
 @click.option("--scores", type=Path, help="Keep the model's answers here.")
 @click.option("--peers/--no-peers", default=True)
 def quality(data, model, url, draws, test_rows, unlabelled, scores, peers):

@@ -11,6 +11,8 @@ Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Alternatives = Annotated[int, Meta(ge=0, le=20)]
 StopText = Annotated[str, Meta(min_length=1, max_length=1024)]
 TokenLimit = Annotated[int, Meta(ge=1)]
+FunctionId = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$(?!\n)")]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class StreamOptions(Struct, forbid_unknown_fields=True):
@@ -72,7 +74,7 @@ class CompletionRequest(GenerationRequest, kw_only=True):
 
 
 class FunctionDefinition(Struct, omit_defaults=True):
-    name: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$(?!\n)")]
+    name: FunctionId
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
@@ -117,31 +119,35 @@ class ResponseFormat(Struct, forbid_unknown_fields=True):
     json_schema: ResponseSchema | None = None
 
 
-class ChatRequest(GenerationRequest, kw_only=True):
-    """Messages to answer. A last assistant message is continued."""
+class AssistantRequest(GenerationRequest, kw_only=True):
+    """What chat and the Responses API have in common."""
 
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    max_tokens: TokenLimit | None = None
-    max_completion_tokens: TokenLimit | None = None
-    logprobs: bool | None = None
     top_logprobs: Alternatives | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
     chat_template_kwargs: dict[str, Any] | None = None
-    response_format: ResponseFormat | None = None
-    tools: Annotated[list[Tool], Meta(max_length=128)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     # Ignored, since they cannot change the answer.
     metadata: dict[str, Any] | None = None
-    prediction: dict[str, Any] | None = None
     prompt_cache_key: str | None = None
     prompt_cache_options: dict[str, Any] | None = None
     prompt_cache_retention: str | None = None
     safety_identifier: str | None = None
     service_tier: str | None = None
     store: bool | None = None
+    moderation: None = None  # Not supported.
+
+
+class ChatRequest(AssistantRequest, kw_only=True):
+    """Messages to answer. A last assistant message is continued."""
+
+    messages: Annotated[list[Message], Meta(min_length=1)]
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
+    logprobs: bool | None = None
+    reasoning_effort: Effort | None = None
+    response_format: ResponseFormat | None = None
+    tools: Annotated[list[Tool], Meta(max_length=128)] | None = None
+    tool_choice: Literal["none", "auto", "required"] | ToolChoice | None = None
+    prediction: dict[str, Any] | None = None  # Ignored, since it cannot change the answer.
     # Ignored: a hint that only OpenAI's models know, and that its Agents SDK sends unasked.
     verbosity: Literal["low", "medium", "high"] | None = None
     # Not supported, so accepted only where they ask for nothing.
@@ -149,7 +155,6 @@ class ChatRequest(GenerationRequest, kw_only=True):
     function_call: Literal["none", "auto"] | None = None
     functions: list[Any] | None = None
     modalities: list[Literal["text"]] | None = None
-    moderation: None = None
     web_search_options: None = None
 
     @property

@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 
 class EventStream(Response[T]):
-    """One JSON object for each event, and then `[DONE]`. The generator is always closed.
+    """One JSON object for each event, named for its `type` if it has one, and then `[DONE]`. The
+    generator is always closed.
 
     Litestar's own stream would also cancel the generator's clean-up, which aborts the engine's
     work, and would send its 200 before the first event can fail.
@@ -34,21 +35,21 @@ class EventStream(Response[T]):
                 (b"cache-control", b"no-cache"),
             ]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
-            await _send_event(send, msgspec.json.encode(first))
+            await _send_event(send, first)
             try:
                 async for event in events:
-                    await _send_event(send, msgspec.json.encode(event))
+                    await _send_event(send, event)
             except Exception as failure:
                 await end_stream_with(failure, send)
             else:
-                await _send_event(send, b"[DONE]", last=True)
+                await _send_event(send, msgspec.Raw(b"[DONE]"), last=True)
 
 
 async def end_stream_with(failure: BaseException, send: Send) -> None:
-    await _send_event(send, msgspec.json.encode(for_user(failure).reply()), last=True)
+    await _send_event(send, for_user(failure).reply(), last=True)
 
 
-async def _send_event(send: Send, data: bytes, last: bool = False) -> None:
-    await send(
-        {"type": "http.response.body", "body": b"data: %s\n\n" % data, "more_body": not last}
-    )
+async def _send_event(send: Send, event: object, last: bool = False) -> None:
+    name = f"event: {event.type}\n".encode() if hasattr(event, "type") else b""
+    body = b"%sdata: %s\n\n" % (name, msgspec.json.encode(event))
+    await send({"type": "http.response.body", "body": body, "more_body": not last})

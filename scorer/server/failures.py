@@ -20,8 +20,7 @@ _CHAT = "Use POST /v1/chat/completions"
 _BASE_URL = "An OpenAI client's base URL must end in /v1, once. "
 # What to use in place of a route that clients of other services expect.
 _ADVICE = {
-    "responses": f"There is no Responses API here. {_CHAT}: `client.chat.completions.create` in "
-    "the openai package, `use_responses_api=False` in LangChain. ",
+    "responses": f"POST /v1/responses stores nothing, so no response can be fetched. {_BASE_URL}",
     "messages": f"There is no Messages API here. {_CHAT}, with an OpenAI client. ",
     "batches": "Run a file of requests with `scorer batch`. ",
     "rerank": 'To rank texts, ask about each on POST /v1/score, with `candidates` "yes" and "no". ',

@@ -47,6 +47,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
         "messages": [{"role": "user", "content": "Is ice cold? Answer in one word."}],
         "max_tokens": 8,
     },
+    "/v1/responses": {"input": "Is ice cold? Answer in one word.", "max_output_tokens": 8},
     "/v1/completions": {"prompt": _CAPITAL, "max_tokens": 4},
     "/tokenize": {"prompt": _CAPITAL, "return_token_strs": True},
     "/detokenize": {"tokens": [100, 101, 102]},

@@ -13,6 +13,7 @@ API: list[HTTPRouteHandler] = [
     adapters.guard,
     adapters.guard_states,
     chat.chat_completion,
+    chat.response,
     chat.completion,
     tokens.tokenize,
     tokens.detokenize,

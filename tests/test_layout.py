@@ -16,7 +16,7 @@ def test_few_modules_are_loose_at_the_top():
 
 
 def test_only_the_format_and_its_compiler_look_at_a_tasks_mode():
-    readers = modules_with(r"(task|guard)\.(question|window|fit|probe)\b")
+    readers = modules_with(r"(task|guard)\.(question|window|fit|probe|rerank)\b")
     assert {name for name in readers if not name.startswith("tasks/")} == {"predict/compile.py"}
 
 

@@ -163,6 +163,7 @@ def named_task(source: str, target: Target, *, unfitted: bool = False) -> "Task"
     from scorer.jobs.work import SERVED_TASKS
     from scorer.tasks.files import BUILT_IN, load_task
     from scorer.tasks.outline import served_task
+    from scorer.tasks.rerank import RERANK, recipe_for
 
     path = Path(source)
     is_file = (
@@ -170,6 +171,8 @@ def named_task(source: str, target: Target, *, unfitted: bool = False) -> "Task"
         or path.name != source
         or (path.exists() and not path.is_dir())
     )
+    if target.model and source == RERANK and not is_file:
+        source = recipe_for(target.model)
     if target.model or is_file or source in BUILT_IN:
         return load_task(source, unfitted=unfitted)
     try:

@@ -7,10 +7,8 @@ from scorer.errors import counted, quoted
 from scorer.evaluation import format as words
 from scorer.evaluation.comparison import Comparison
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
-from scorer.evaluation.evaluator import Evaluation
 from scorer.evaluation.format import figure, sample_facts, unlabelled_fact
 from scorer.evaluation.tag_comparison import TagComparison
-from scorer.evaluation.tags import TagEvaluation
 
 _LINES = 15
 _WIDTH = 100
@@ -23,13 +21,13 @@ def by_output(texts: dict[str, str]) -> str:
     return "\n\n".join(f"== {name} ==\n\n" * bool(name) + text for name, text in texts.items())
 
 
-def evaluation_text(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> str:
+def evaluation_text(evaluation: words.AnyEvaluation, summary: dict[str, Any]) -> str:
     parts = [
         "\n".join(words.facts(evaluation, summary)),
         "\n".join(words.cautions(evaluation, summary)),
         aligned(["metric", "value", "95% interval", ""], words.metric_lines(evaluation, summary)),
     ]
-    if summary["per_label"]:
+    if summary.get("per_label"):
         parts.append(_labels(summary))
     if matrix := summary.get("confusion"):
         labels = summary["labels"]

@@ -14,6 +14,7 @@ from scorer.client.arguments import Frame, batch_items, with_task_read
 from scorer.client.transport import RETRIES, TIMEOUT, AsyncTransport, Call, Transport, error_in
 from scorer.errors import ScorerError
 from scorer.protocol.api import BatchReply, GuardResult, Score, ServedModel, Source, score_in
+from scorer.protocol.rerank import RerankReply, RerankResult
 from scorer.settings import DEFAULT_URL
 
 Candidates = Iterable[str] | Mapping[str, str | Iterable[str]]
@@ -42,6 +43,13 @@ class _Options(TypedDict, total=False):
 class _Fields(_Options, total=False):
     prompt: str | None
     candidates: Candidates | None
+
+
+class _RerankOptions(TypedDict, total=False):
+    instruction: str | None
+    max_tokens_per_doc: int | None
+    max_tokens_per_query: int | None
+    return_documents: bool | None
 
 
 def _given(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -79,6 +87,14 @@ def _guard(
         {"text": text, "threshold": threshold, "source": source, "redact": redact or None}
     )
     return Call("/v1/guard", body, lambda data: msgspec.convert(data, GuardResult))
+
+
+def _rerank(
+    query: str, documents: Iterable[str], top_n: int | None, options: _RerankOptions
+) -> Call[list[RerankResult]]:
+    listed = [documents] if isinstance(documents, str) else list(documents)
+    body = _given({"query": query, "documents": listed, "top_n": top_n, **options})
+    return Call("/v1/rerank", body, lambda data: msgspec.convert(data, RerankReply).results)
 
 
 def _served_model(data: Any) -> ServedModel:
@@ -139,6 +155,16 @@ class Client(_Base[Transport]):
         """Checks a text for prompt injection. The arguments are the fields of /v1/guard."""
         return self._transport.send(_guard(text, threshold, source, redact))
 
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_n: int | None = None,
+        **options: Unpack[_RerankOptions],
+    ) -> list[RerankResult]:
+        """Each document's `index` and `relevance_score`, the best first."""
+        return self._transport.send(_rerank(query, documents, top_n, options))
+
     def model_name(self) -> str:
         """The name of the model that the service has loaded."""
         return self._transport.send(SERVED_MODEL).name
@@ -178,6 +204,15 @@ class AsyncClient(_Base[AsyncTransport]):
         redact: bool = False,
     ) -> GuardResult:
         return await self._transport.send(_guard(text, threshold, source, redact))
+
+    async def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_n: int | None = None,
+        **options: Unpack[_RerankOptions],
+    ) -> list[RerankResult]:
+        return await self._transport.send(_rerank(query, documents, top_n, options))
 
     async def model_name(self) -> str:
         return (await self._transport.send(SERVED_MODEL)).name

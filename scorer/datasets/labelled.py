@@ -16,6 +16,7 @@ from scorer.tables.input_file import InputFile
 from scorer.tables.records import NO_LABEL, lacking_value, matches
 from scorer.tables.table import Row, Table
 from scorer.tasks.candidates import row_candidates
+from scorer.tasks.rerank import ONLY_RANKS
 from scorer.tasks.task import Task
 
 
@@ -203,6 +204,8 @@ def open_labelled(
     file: InputFile, task: Task, label: str | None = None, labels_are: LabelsAre | None = None
 ) -> Iterator[Labelled]:
     """`label` and `labels_are` override the task's."""
+    if task.ranks():
+        raise ScorerError(ONLY_RANKS)
     task = replace(task, label=label or task.label, labels_are=labels_are or task.labels_are)
 
     def check(table: Table) -> None:

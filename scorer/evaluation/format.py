@@ -7,9 +7,11 @@ from scorer.errors import counted, quoted
 from scorer.evaluation.confusions import Confusion
 from scorer.evaluation.evaluator import Evaluation
 from scorer.evaluation.metrics import RECALL_RATES
+from scorer.evaluation.ranking import RankEvaluation
 from scorer.evaluation.tags import TagEvaluation
 from scorer.tables.table import Table
 
+AnyEvaluation = Evaluation | TagEvaluation | RankEvaluation
 _FEW_ROWS = 30
 
 
@@ -37,11 +39,15 @@ def unlabelled_fact(count: int) -> str:
     return f"That leaves out {counted(count, 'row')} whose gold value is -1, for no label."
 
 
-def facts(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> list[str]:
+def facts(evaluation: AnyEvaluation, summary: dict[str, Any]) -> list[str]:
     rows, errors = summary["rows"], summary["errors"]
     lines = [f"{rows - errors:,} of {rows:,} rows evaluated on {summary['model']}."]
     lines += sample_facts(evaluation.labelled.table)
-    if isinstance(evaluation, TagEvaluation):
+    if isinstance(evaluation, RankEvaluation):
+        lines.append(f"Queries ranked: {summary['queries']:,}.")
+        if unanswered := summary["queries_left_out"]:
+            lines.append(f"That leaves out {unanswered:,} with no relevant document.")
+    if not isinstance(evaluation, Evaluation):
         return lines
     if shown := summary["examples_left_out"]:
         lines.append(f"That leaves out {counted(shown, 'row')} among the task's examples.")
@@ -59,11 +65,11 @@ def facts(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> li
     return lines
 
 
-def cautions(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> list[str]:
+def cautions(evaluation: AnyEvaluation, summary: dict[str, Any]) -> list[str]:
     lines = evaluation.tally.warning_lines()
     if 0 < (rows := summary["rows"] - summary["errors"]) < _FEW_ROWS:
         lines.append(f"With only {counted(rows, 'row')}, figures and intervals are rough.")
-    labels, baseline = summary["per_label"] or {}, summary.get("majority_baseline")
+    labels, baseline = summary.get("per_label") or {}, summary.get("majority_baseline")
     if baseline and summary["accuracy"] <= baseline < 1:
         commonest = max(labels, key=lambda label: labels[label]["rows"])
         lines.append(f"Always choosing {quoted(commonest)} would be at least as accurate.")
@@ -73,9 +79,7 @@ def cautions(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) ->
     return lines
 
 
-def metric_lines(
-    evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]
-) -> list[MetricLine]:
+def metric_lines(evaluation: AnyEvaluation, summary: dict[str, Any]) -> list[MetricLine]:
     thresholds = {f"recall_{at}": summary.get(f"threshold_{at}") for at in RECALL_RATES.values()}
     idle = () if evaluation.can_abstain else ("coverage", "accuracy_when_answered")
     lines = []
@@ -89,7 +93,7 @@ def metric_lines(
 
 
 def label_lines(summary: dict[str, Any], worst_first: bool) -> list[LabelLine]:
-    entries = list(summary["per_label"].items())
+    entries = list((summary.get("per_label") or {}).items())
     if worst_first:
         entries.sort(key=lambda e: (not e[1]["rows"], e[1]["recall"] or 0, -e[1]["rows"]))
     return [

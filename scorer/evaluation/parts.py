@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from scorer.datasets.labelled import Labelled
+from scorer.datasets.relevance import Graded
 from scorer.datasets.tagged import WHOLE, Parts, Tagged
 from scorer.errors import ScorerError
 from scorer.evaluation.comparison import Comparison, Side, check_comparable
 from scorer.evaluation.evaluator import Evaluation
+from scorer.evaluation.format import AnyEvaluation
+from scorer.evaluation.ranking import RankEvaluation
 from scorer.evaluation.tag_comparison import TagComparison, TagSide
 from scorer.evaluation.tags import TagEvaluation
 from scorer.jobs.backend import Outcome
@@ -15,13 +18,15 @@ from scorer.protocol.api import Score
 from scorer.tables.records import loose
 from scorer.tables.table import Row
 
-Evaluations = Mapping[str, Evaluation | TagEvaluation]
+Evaluations = Mapping[str, AnyEvaluation]
 Sides = dict[str, Side | TagSide]
 
 
-def evaluations_of(parts: Parts, positive: str | None) -> Evaluations:
-    if positive and WHOLE not in parts:
-        raise ScorerError("--positive is for a task without `outputs`.")
+def evaluations_of(parts: Parts | Graded, positive: str | None) -> Evaluations:
+    if positive and (isinstance(parts, Graded) or WHOLE not in parts):
+        raise ScorerError("--positive is for a task without `outputs` or `rerank`.")
+    if isinstance(parts, Graded):
+        return {WHOLE: RankEvaluation(parts)}
     return {
         name: TagEvaluation(part, name) if isinstance(part, Tagged) else Evaluation(part, positive)
         for name, part in parts.items()

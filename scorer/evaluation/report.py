@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scorer.evaluation import format as words
 from scorer.evaluation import metrics
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
-from scorer.evaluation.evaluator import Evaluation, Mistake
+from scorer.evaluation.evaluator import Mistake
 from scorer.evaluation.metrics import Columns, roc_of
 from scorer.evaluation.parts import Evaluations
 from scorer.evaluation.tags import TagEvaluation
@@ -46,9 +46,9 @@ def report_page(
     )
 
 
-def _section(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) -> str:
+def _section(evaluation: words.AnyEvaluation, summary: dict[str, Any]) -> str:
     task, judged = evaluation.labelled.task, evaluation.judged()
-    labels, matrix = summary["labels"], summary.get("confusion")
+    labels, matrix = summary.get("labels", []), summary.get("confusion")
     many = len(labels or ()) > WIDEST_MATRIX
     pairs = confusions(labels, matrix) if matrix else []
     return _TEMPLATES.get_template("section.html").render(
@@ -60,7 +60,7 @@ def _section(evaluation: Evaluation | TagEvaluation, summary: dict[str, Any]) ->
         metrics=words.metric_lines(evaluation, summary),
         plots=_plots(judged) if "confidence" in judged else None,
         many_labels=many,
-        label_lines=words.label_lines(summary, worst_first=many) if summary["per_label"] else [],
+        label_lines=words.label_lines(summary, worst_first=many),
         taken_for={pair.gold: pair for pair in reversed(pairs)},
         pairs=pairs[:_PAIRS],
         pairs_left_out=words.left_out(pairs, _PAIRS),

@@ -30,12 +30,26 @@ def open_rows(
                 warn_of_repeated_ids(table)
             yield table
         return
+    if task.ranks():
+        required, *optional = task.columns()
+        wanted = [*optional, *task.gold_columns()]
+        with open_table(file, [required], wanted, check=_check_documents) as table:
+            yield table
+        return
     if task.candidates is None and task.candidates_from is None and not task.outputs:
         raise ScorerError("The task needs `candidates` or `candidates_from` to run as a job.")
     gold = task.gold_columns()
     options = task.candidates_from if isinstance(task.candidates_from, list) else []
     with open_table(file, task.columns(), gold, spare=options[1:], check=check) as table:
         yield table
+
+
+def _check_documents(table: Table) -> None:
+    if not (table.has("documents") or table.has("document")):
+        raise ScorerError(
+            f"{table.file.name} has no column `documents` with a list, and no `document` with one "
+            f"text.{table.advice('documents')}"
+        )
 
 
 def _check_requests(table: Table) -> None:
@@ -53,7 +67,7 @@ def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:
     """`columns` are the task's. A short row may leave out its last options."""
     options = task.candidates_from if isinstance(task.candidates_from, list) else ()
     values = {n: row.values.get(n) for n in columns if n in row.values or n in options}
-    source = task.candidates_from
+    source = "documents" if task.ranks() else task.candidates_from
     # The service reads a list in JSON text. Python's spelling of one is a matter of files.
     if isinstance(source, str) and isinstance(text := values.get(source), str):
         with suppress(ValueError):

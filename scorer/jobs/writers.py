@@ -41,7 +41,7 @@ def layouts_for(columns: Sequence[str], task: Task | None, with_replies: bool) -
     earlier = added + ["abstained"] * bool(task and task.abstain)
     if task:
         added += ["abstained", "abstain_reason"] * (task.abstains_below() is not None)
-        added += ["spans"] * task.is_guard()
+        added += ["spans"] * task.is_guard() + ["ranking"] * task.ranks()
     return [
         Layout(columns, ScoreColumns(labels, [*extras, *reply]))
         for reply in ([["reply"], []] if with_replies else [[]])

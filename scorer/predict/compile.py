@@ -16,6 +16,8 @@ from scorer.predict.hidden_states import StateReader
 from scorer.predict.multiple_choice import MultipleChoice
 from scorer.predict.outputs import Outputs
 from scorer.predict.predictor import Deferred, Predictor
+from scorer.predict.query_likelihood import QueryLikelihood
+from scorer.predict.ranking import Ranking
 from scorer.predict.rules import (
     Rule,
     WithRules,
@@ -30,11 +32,12 @@ from scorer.protocol.api import ScoreRequest, Source
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.files import load_task
 from scorer.tasks.readouts import guard_digest
+from scorer.tasks.rerank import Rerank
 from scorer.tasks.task import GUARD, Task
 
-_SAFE_WITH_OUTPUTS = {"task", "input", "model", "cache_salt", "fallback_separator"}
+_ALWAYS_SAFE = {"task", "input", "model", "cache_salt", "fallback_separator"}
 # The fields that leave a fit's numbers as they are.
-_SAFE_WITH_A_FIT = _SAFE_WITH_OUTPUTS | {"candidate_logprobs", "top_logprobs", "logprob_token_ids"}
+_SAFE_WITH_A_FIT = _ALWAYS_SAFE | {"candidate_logprobs", "top_logprobs", "logprob_token_ids"}
 
 
 def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None = None) -> Predictor:
@@ -56,6 +59,8 @@ def compile_task(task: Task | None, scorer: Scorer, guard: ServiceGuard | None =
         reader = state_reader(task, scorer)
         predictor = Outputs(scorer, _template(task), reader, task.outputs, task.line_end())
         return _with_rules(predictor, task, scorer, [])
+    if task.rerank:
+        return _with_rules(_ranking(task, task.rerank, scorer), task, scorer, [])
     if task.question:
         predictor = MultipleChoice(scorer, task.question, Labels(task))
     else:
@@ -120,6 +125,15 @@ def threshold_of(task: Task) -> float:
     return 0.5 if task.threshold is None else task.threshold
 
 
+def _ranking(task: Task, table: Rerank, scorer: Scorer) -> Ranking:
+    model, template, by_likelihood = scorer.model, _template(task), task.candidates is None
+    judge: Predictor = Candidates(scorer, template, Labels(task))
+    if by_likelihood:
+        judge = QueryLikelihood(model, task.prompt or "", template, table.answer_weight)
+    takes_instruction = "instruction" in task.text_columns()
+    return Ranking(model, judge, template, table, by_likelihood, takes_instruction)
+
+
 def _template(task: Task) -> RawTemplate | MessagesTemplate:
     return MessagesTemplate(task) if task.prompt is None else RawTemplate(task)
 
@@ -133,8 +147,8 @@ def _with_rules(predictor: Predictor, task: Task, scorer: Scorer, rules: list[Ru
         refused |= {"mode", "separator", "eos", "normalize"}
     if task.needs_every_label():
         refused.add("top_candidates")
-    if task.outputs:
-        refused |= set(ScoreRequest.__struct_fields__) - _SAFE_WITH_OUTPUTS
+    if task.outputs or task.rerank:
+        refused |= set(ScoreRequest.__struct_fields__) - _ALWAYS_SAFE
     if task.fit:
         refused |= set(ScoreRequest.__struct_fields__) - _SAFE_WITH_A_FIT
         fields["fallback_separator"] = task.fit.fallback_separator

@@ -12,7 +12,7 @@ from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import state_reader
 from scorer.predict.hidden_states import States
 from scorer.predict.library import TaskLibrary, TaskLookup
-from scorer.predict.predictor import Input, Plan
+from scorer.predict.predictor import Input, Plan, Predictor
 from scorer.protocol.api import (
     BatchReply,
     BatchRequest,
@@ -39,6 +39,9 @@ class Dispatcher:
     def __init__(self, scorer: Scorer, tasks: dict[str, Task], guard: ServiceGuard) -> None:
         self._scorer, self._model = scorer, scorer.model
         self._library = TaskLibrary(tasks, scorer, guard)
+
+    def served(self, name: str) -> Predictor:
+        return self._library.served(name)
 
     async def score(self, fields: Any) -> Score:
         return await self._score(fields, self._lookup([fields]))

@@ -17,11 +17,22 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class Cuts(NamedTuple):
+    """What a rerank request allows to go unread. The first three count tokens."""
+
+    query: int | None = None
+    document: int | None = None
+    prompt: int | None = None  # A document is cut until the whole prompt has no more.
+    windows: int | None = None
+    keep_end: bool = False
+
+
 class Input(NamedTuple):
     request: ScoreRequest
     values: Mapping[str, Any]  # For the task's placeholders.
     sent: Collection[str] = ()  # The fields that the caller gave, at their default values or not.
     context_ids: Sequence[int] = ()  # Tokens whose logprobs after the context a fit needs.
+    cuts: Cuts = Cuts()
 
     def with_values(self, changes: Mapping[str, Any]) -> "Input":
         return self._replace(values={**self.values, **changes})

@@ -77,9 +77,8 @@ class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_on
 
     FOREIGN_FIELDS: ClassVar[dict[str, str]] = dict.fromkeys(
         ("text_1", "text_2", "data_1", "data_2", "queries", "documents"),
-        "It belongs to vLLM's /v1/score, which compares texts. This one gives the probability of "
-        "each of `candidates` after a `prompt`: put both texts and a question in `prompt`, and "
-        'send `candidates` such as ["yes", "no"].',
+        "It belongs to vLLM's form of /v1/score, which needs `queries` and `documents`, and is not "
+        "taken in a batch. To rank documents, use POST /v1/rerank.",
     ) | dict.fromkeys(
         ("label_token_ids", "query", "apply_softmax", "item_first"),
         "It belongs to SGLang's /v1/score. Here, POST /v1/score/batch with `items` such as "
@@ -195,6 +194,7 @@ class Score(Struct, omit_defaults=True, kw_only=True):
     method: GuardMethod | None = None  # This and the next two come only from the guard.
     spans: list[FlaggedSpan] | None = None
     guard: str | None = None  # A digest of the guard that answered, with its threshold.
+    ranking: list[int] | None = None  # Only from a task that ranks: the best document first.
     outputs: dict[str, OutputScore] = {}  # Only from a task that has several.
     usage: Usage
     warnings: list[Notice]

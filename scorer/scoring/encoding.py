@@ -20,10 +20,10 @@ from scorer.scoring.separator import separators
 from scorer.settings import Settings
 from scorer.text.prompt_builder import PromptBuilder
 from scorer.text.template import Prompt
+from scorer.text.token_windows import MOST_CHARS_A_TOKEN
 from scorer.text.tokenizer import Tokenizer
 
 BuildPrompt = Callable[[PromptBuilder], Prompt]
-MOST_CHARS_A_TOKEN = 16  # Encoding takes time by the character, however few tokens come of it.
 
 
 @dataclass(frozen=True)

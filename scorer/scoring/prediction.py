@@ -52,9 +52,16 @@ class Prediction:
     spans: list[FlaggedSpan] | None = None
     guard: str | None = None
     outputs: dict[str, OutputScore] | None = None  # If so, it has no probabilities of its own.
+    log_odds: list[float] = field(default_factory=list)  # Of each document, if they were ranked.
+
+    @property
+    def ranking(self) -> list[int]:
+        return sorted(range(len(self.log_odds)), key=lambda index: -self.log_odds[index])
 
     @property
     def choice(self) -> str:
+        if self.log_odds:
+            return str(self.ranking[0])
         shares = self.probabilities
         return max(shares, key=shares.__getitem__) if self.decided is None else self.decided
 
@@ -84,13 +91,14 @@ class Prediction:
             return OutputsScore(outputs=self.outputs, **common)
         for entry in detail.candidates if detail else ():
             entry.probability = self.probabilities[entry.candidate]
-        has_every_label = not detail or detail.omitted_mass is None
+        is_whole = not self.log_odds and (not detail or detail.omitted_mass is None)
         return (Score if detail else BareScore)(
             choice=self.choice,
             probabilities=self.probabilities,
             **(asdict(detail) if detail else {"candidates": []}),
             windows=self.windows,
-            expected_value=expected_value(self.probabilities) if has_every_label else None,
+            expected_value=expected_value(self.probabilities) if is_whole else None,
+            ranking=self.ranking or None,
             abstained=self.abstained,
             abstain_reason=self.abstain_reason,
             method=self.method,

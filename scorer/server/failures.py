@@ -23,7 +23,7 @@ _ADVICE = {
     "responses": f"POST /v1/responses stores nothing, so no response can be fetched. {_BASE_URL}",
     "messages": f"There is no Messages API here. {_CHAT}, with an OpenAI client. ",
     "batches": "Run a file of requests with `scorer batch`. ",
-    "rerank": 'To rank texts, ask about each on POST /v1/score, with `candidates` "yes" and "no". ',
+    "rerank": "Use POST /rerank, /v1/rerank or /v2/rerank. Clients add that path to their URL. ",
     "moderations": "There is no Moderations API here. To check a text for prompt injection, use "
     'POST /v1/guard. For another rule, ask about it on POST /v1/score, with `candidates` "yes" '
     'and "no". ',

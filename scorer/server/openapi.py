@@ -24,6 +24,7 @@ _DESCRIPTION = (
 _CAPITAL = "The capital of France is"
 _TICKET = "I was charged twice."
 _REFUND = "Does the customer want money back?"
+_OWLS = {"query": "What do owls eat?", "documents": ["Owls sleep by day.", "Owls hunt mice."]}
 
 # `/docs` offers these, ready to send.
 _EXAMPLES: dict[str, dict[str, Any]] = {
@@ -33,6 +34,9 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
         "items": [{"prompt": "Ice is"}, {"prompt": "Fire is"}],
     },
     "/v1/score/states": {"task": {"prompt": "Text: {text}"}, "inputs": [{"text": _TICKET}]},
+    "/rerank": _OWLS,
+    "/v1/rerank": _OWLS,
+    "/v2/rerank": _OWLS,
     "/v1/systemone": {
         "state": _TICKET,
         "questions": {"refund": {"type": "noul", "instructions": _REFUND}},
@@ -55,7 +59,7 @@ _EXAMPLES: dict[str, dict[str, Any]] = {
 
 
 class _Types(NamedTuple):
-    request: Any
+    requests: list[Any]
     replies: list[Any]
     event: Any
     error: Any
@@ -65,7 +69,7 @@ def document() -> dict[str, Any]:
     paths = ((path.replace(":path}", "}"), handler) for handler in API for path in handler.paths)
     handlers = dict(sorted(paths))
     types = {path: _types(handler) for path, handler in handlers.items()}
-    used = (kind for t in types.values() for kind in (t.request, *t.replies, t.event, t.error))
+    used = (kind for t in types.values() for kind in (*t.requests, *t.replies, t.event, t.error))
     kinds = list(dict.fromkeys(filter(None, used)))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
@@ -75,7 +79,7 @@ def document() -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "scorer", "version": version("scorer"), "description": _DESCRIPTION},
         "paths": {
-            path: {"post" if each.request else "get": _operation(handlers[path], each, schemas)}
+            path: {"post" if each.requests else "get": _operation(handlers[path], each, schemas)}
             for path, each in types.items()
         },
         "components": {
@@ -87,18 +91,24 @@ def document() -> dict[str, Any]:
 
 def _types(handler: HTTPRouteHandler) -> _Types:
     hints = get_type_hints(handler.fn)
-    reply = hints["return"]
-    kinds = get_args(reply) if get_origin(reply) in (Union, UnionType) else (reply,)
+    kinds = _members(hints["return"])
     replies = [kind for kind in kinds if get_origin(kind) is not EventStream]
     event = next((get_args(kind)[0] for kind in kinds if kind not in replies), None)
-    request = handler.opt.get("schema", hints.get("asked"))
-    return _Types(request, replies, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
+    requests = _members(handler.opt.get("schema", hints.get("asked")))
+    return _Types(requests, replies, event, handler.opt.get("errors", STANDARD_ERRORS).schema)
+
+
+def _members(kind: Any) -> list[Any]:
+    return list(get_args(kind)) if get_origin(kind) in (Union, UnionType) else [kind] * bool(kind)
+
+
+def _any_of(kinds: list[Any], schemas: dict[Any, Any]) -> Any:
+    return {"anyOf": [schemas[kind] for kind in kinds]} if len(kinds) > 1 else schemas[kinds[0]]
 
 
 def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]) -> dict[str, Any]:
     media_type = "text/plain" if types.replies == [str] else "application/json"
-    each = [schemas[reply] for reply in types.replies]
-    content = {media_type: {"schema": {"anyOf": each} if len(each) > 1 else each[0]}}
+    content = {media_type: {"schema": _any_of(types.replies, schemas)}}
     if types.event:
         content["text/event-stream"] = {
             "schema": {"type": "string"},
@@ -120,8 +130,8 @@ def _operation(handler: HTTPRouteHandler, types: _Types, schemas: dict[Any, Any]
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in names
         ]
-    if types.request:
-        body = {"schema": schemas[types.request], "example": _EXAMPLES[path]}
+    if types.requests:
+        body = {"schema": _any_of(types.requests, schemas), "example": _EXAMPLES[path]}
         operation["requestBody"] = {"required": True, "content": {"application/json": body}}
     if not handler.opt.get("public"):
         operation["security"] = [{}, {"apiKey": []}]

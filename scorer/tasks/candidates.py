@@ -13,7 +13,7 @@ MAX_CELL_MARKS = 2**16
 
 def row_candidates(task: Task, values: Mapping[str, Any]) -> Candidates | None:
     if isinstance(source := task.candidates_from, str):
-        return [as_text(item, source) for item in _list_in(value_of(values, source), source)]
+        return [as_text(item, source) for item in list_in(value_of(values, source), source)]
     if source is not None:
         cells = [value_of(values, column) for column in source]
         while cells and cells[-1] in (None, ""):  # This row has fewer options than the widest.
@@ -32,7 +32,7 @@ def row_candidates(task: Task, values: Mapping[str, Any]) -> Candidates | None:
     return filled
 
 
-def _list_in(value: Any, column: str) -> list[Any]:
+def list_in(value: Any, column: str) -> list[Any]:
     """A spreadsheet's cell can only hold a list as JSON text."""
     if isinstance(value, str):
         if (marks := sum(map(value.count, "[{,"))) > MAX_CELL_MARKS:  # Decoding holds the GIL.
@@ -48,7 +48,7 @@ def _list_in(value: Any, column: str) -> list[Any]:
             value = None
     if not isinstance(value, list):
         raise InvalidRequest(
-            f'`{column}` must hold a list of candidates, such as ["a", "b"].',
+            f'`{column}` must hold a list of texts, such as ["a", "b"].',
             param=f"input.{column}",
         )
     return value

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from scorer.errors import ScorerError
 from scorer.runtime.files import write_whole
 from scorer.tasks.parsing import parse_task, without_fits
+from scorer.tasks.rerank import RECIPES
 from scorer.tasks.task import FORMAT_VERSION, GUARD, INJECTION, Task
 from scorer.text.charset import decode
 
-BUILT_IN = (GUARD,)
+BUILT_IN = (GUARD, *RECIPES)
 
 
 def load_task(source: str, *, unfitted: bool = False) -> Task:
@@ -50,7 +51,7 @@ def load_library(flags: Iterable[str]) -> dict[str, Task]:
         if not name or not path or name in given:
             raise ScorerError(f"--task {flag} must be NAME=FILE, with each name used once.")
         given[name] = load_task(path)
-    tasks = {name: load_task(name) for name in BUILT_IN} | given
+    tasks = {GUARD: load_task(GUARD)} | given
     guard = tasks[GUARD]
     if guard.columns() != ["text"] or INJECTION not in (guard.fixed_labels() or ()):
         raise ScorerError(

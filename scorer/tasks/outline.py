@@ -7,6 +7,7 @@ from msgspec import Struct
 from scorer.protocol.api import LabelsAre
 from scorer.tasks.fit import Abstain
 from scorer.tasks.output import Output
+from scorer.tasks.rerank import Rerank
 from scorer.tasks.task import Task, Window
 
 
@@ -35,6 +36,7 @@ class Outline(Struct, omit_defaults=True, kw_only=True):
     is_guard: bool = False
     can_abstain: bool = False
     outputs: dict[str, Output] = {}
+    rerank: Rerank | None = None
 
 
 _COPIED = [name for name in Outline.__struct_fields__ if name in Task.__struct_fields__]
@@ -44,6 +46,7 @@ def outline_of(name: str, task: Task) -> Outline:
     labels = None if task.candidates is None else list(task.candidates)
     copied = {field: getattr(task, field) for field in _COPIED}
     copied["outputs"] = {key: _output_outline(output) for key, output in task.outputs.items()}
+    copied["rerank"] = task.rerank and Rerank()
     return Outline(
         name=name,
         digest=task.digest(),

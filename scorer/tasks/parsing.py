@@ -5,16 +5,22 @@ from collections import Counter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
 from scorer.protocol.api import ScoreRequest
 from scorer.protocol.decoding import convert
 from scorer.tasks.fit import Fit
 from scorer.tasks.output import Output
-from scorer.tasks.placeholders import text_of
-from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Question, Task
+from scorer.tasks.placeholders import split, text_of
+from scorer.tasks.rerank import PLACEHOLDERS, Rerank
+from scorer.tasks.task import BENIGN, FORMAT_VERSION, INJECTION, Question, Task, prompt_texts
 
-_BESIDE_OUTPUTS = ("version", "prompt", "messages", "model", "chat_template_kwargs", "outputs")
+_BESIDE_ANY = ("version", "prompt", "messages", "model", "chat_template_kwargs")
+_BESIDE = {
+    "outputs": _BESIDE_ANY,
+    "rerank": (*_BESIDE_ANY, "candidates", "separator", "mode", "label"),
+}
 
 
 def parse_task(data: dict[str, Any]) -> Task:
@@ -48,6 +54,8 @@ def parse_task(data: dict[str, Any]) -> Task:
     _check_examples(task, labels)
     if task.outputs:
         _check_outputs(task)
+    if task.rerank:
+        _check_rerank(task, task.rerank)
     is_guard = columns == ["text"] and set(labels or ()) == {BENIGN, INJECTION}
     if task.probe and (task.fit or task.abstain or not is_guard):
         raise _invalid(
@@ -82,9 +90,30 @@ def _check_question(task: Task, question: Question) -> None:
             raise _invalid(f"describes {quoted(name)}, which is not a candidate")
 
 
+def _check_beside(task: Task, table: str) -> None:
+    if name := next((key for key in task.as_data() if key not in (table, *_BESIDE[table])), None):
+        raise _invalid(f"sets `{name}`, which has no meaning beside `{table}`")
+
+
+def _check_rerank(task: Task, table: Rerank) -> None:
+    _check_beside(task, "rerank")
+    named = [name for text in prompt_texts(task.prompt, task.messages) for name in split(text)[1]]
+    if named.count("document") != 1 or "query" not in named or set(named) - PLACEHOLDERS:
+        raise _invalid(
+            "has `rerank`, so it needs {query} and one {document}, and may have no other "
+            "placeholder but {instruction} and {|}"
+        )
+    if split(table.instruction_format)[1] != ["instruction"]:
+        raise _invalid("needs one {instruction} in `rerank.instruction_format`")
+    if task.candidates is not None:
+        if len(replace(task, rerank=None).fixed_labels() or ()) != 2 or table.answer_weight:
+            raise _invalid("needs two fixed `candidates` to rank by, and no `answer_weight`")
+    elif task.prompt is None or named.index("query") < named.index("document"):
+        raise _invalid("has no `candidates`, so it needs a `prompt` with {query} after {document}")
+
+
 def _check_outputs(task: Task) -> None:
-    if name := next((name for name in task.as_data() if name not in _BESIDE_OUTPUTS), None):
-        raise _invalid(f"sets `{name}`, which has no meaning beside `outputs`")
+    _check_beside(task, "outputs")
     for name, output in task.outputs.items():
         if problem := _output_problem(name, output):
             raise _invalid(f"has the output {quoted(name)}, which {problem}")

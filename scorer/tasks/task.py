@@ -17,6 +17,7 @@ from scorer.tasks.output import Candidates as Candidates
 from scorer.tasks.output import Output
 from scorer.tasks.placeholders import escaped, split, text_of
 from scorer.tasks.readouts import Probe, ProbeFit
+from scorer.tasks.rerank import COLUMNS, Rerank
 
 FORMAT_VERSION = 3
 GUARD = "guard"  # The name of the built-in task.
@@ -79,6 +80,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     fit: Fit | None = None
     probe: Probe | None = None
     outputs: Annotated[dict[str, Output], Meta(max_length=64)] = {}
+    rerank: Rerank | None = None
 
     def score_fields(self) -> dict[str, Any]:
         """The score fields that the task sets, unexpanded. A request may not send them."""
@@ -88,6 +90,8 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def columns(self) -> list[str]:
         """The input columns that a request needs. The gold column is not among them."""
+        if self.rerank:
+            return COLUMNS
         source = self.candidates_from
         sources = [source] if isinstance(source, str) else source or []
         return list(dict.fromkeys([*self.text_columns(), *sources]))
@@ -107,7 +111,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     def fixed_labels(self) -> list[str] | None:
         """The labels, if they are the same for every row."""
         parts = [split(label) for label in self.candidates or ()]
-        if not parts or any(columns for _, columns in parts):
+        if self.rerank or not parts or any(columns for _, columns in parts):
             return None
         return list(dict.fromkeys(literals[0] for literals, _ in parts))
 
@@ -161,6 +165,9 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
             return self.window.highest == INJECTION
         return self.is_fitted() and INJECTION in (self.fixed_labels() or ())
 
+    def ranks(self) -> bool:
+        return self.rerank is not None
+
     def has_one_prompt(self) -> bool:
         """Whether an input has one set of hidden states for a fit to read."""
         return self.window is None
@@ -180,6 +187,8 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def gold_columns(self) -> list[str]:
         """Those in which a labelled file may have the right answers."""
+        if self.rerank:
+            return [self.label] if self.label else ["labels", "label"]
         columns = list(filter(None, (self.label, self.label_list_column())))
         for name, output in self.outputs.items():
             columns += [*output.gold_columns(name), *(output.tags or ())]

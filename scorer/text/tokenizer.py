@@ -51,6 +51,10 @@ class Tokenizer:
         spec.update(truncation=None, padding=None)
         self._backend = type(original).from_str(json.dumps(spec))
         self._corrections = self._id_corrections(original, spec)
+        # No token spans this text, and it has none of its own.
+        self.boundary = f"<{secrets.token_hex(8)}>"
+        self._backend.add_special_tokens([self.boundary])
+        self._corrections[self._backend.token_to_id(self.boundary)] = []
         self._leading_ids = _leading_ids(original)
         self._longest_token = max(map(len, original.get_vocab()))
 

@@ -8,12 +8,12 @@ import pytest
 
 from scorer.chat.cost import USUAL_REPLY_TOKENS
 from scorer.predict.library import MAX_TASK_PARTS
-from scorer.scoring.encoding import MOST_CHARS_A_TOKEN
 from scorer.server.body import MAX_GZIP_MEMBERS
 from scorer.server.head import MAX_PIPELINED
 from scorer.settings import Settings
 from scorer.tasks.candidates import MAX_CELL_MARKS
 from scorer.text.template import MAX_MARKS
+from scorer.text.token_windows import MOST_CHARS_A_TOKEN
 from tests.support import heavy
 from tests.support.heavy import BATCH, CHAT, COMPLETIONS, HI, SCORE, prose
 from tests.support.scripted import FITTED_GUARD, scripted

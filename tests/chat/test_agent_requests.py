@@ -160,8 +160,8 @@ def test_a_refusal_says_what_is_wrong(qwen3, fields, said):
 
 
 def test_another_services_request_is_told_what_to_use(qwen3):
-    with pytest.raises(openai.NotFoundError, match="Use POST /v1/chat/completions"):
-        client(qwen3).responses.create(model="any", input="Hi")
+    with pytest.raises(openai.NotFoundError, match="stores nothing"):
+        client(qwen3).responses.retrieve("resp_1")
     assert "must end in /v1" in qwen3.refusal(COMPLETIONS.removeprefix("/v1"), 404)["message"]
-    error = qwen3.refusal(encoding_format="float", text_1="Owls?", text_2=["Owls hoot."])
-    assert error["param"] == "text_1" and "`candidates` after a `prompt`" in error["message"]
+    error = qwen3.refusal(documents=["Owls hoot."])
+    assert error["param"] == "documents" and "/v1/rerank" in error["message"]

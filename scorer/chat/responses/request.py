@@ -102,8 +102,9 @@ def as_chat(asked: ResponsesRequest) -> chat.ChatRequest:
         if getattr(asked, name):
             raise _needs_state(name, remedy)
     shared = {name: getattr(asked, name) for name in chat.AssistantRequest.__struct_fields__}
+    shared.update(stream=True, stream_options=chat.StreamOptions(include_usage=True))
     return chat.ChatRequest(
-        **shared | {"stream": True, "stream_options": chat.StreamOptions(include_usage=True)},
+        **shared,
         messages=_messages(asked),
         max_completion_tokens=asked.max_output_tokens,
         logprobs=bool(asked.top_logprobs) or _LOGPROBS in (asked.include or ()),

@@ -60,7 +60,8 @@ def command(
 
     Example: scorer eval reviews.csv --task sentiment.toml --report report.html
     """
-    from scorer.datasets.tagged import open_parts
+    from scorer.datasets.relevance import Graded, open_graded
+    from scorer.datasets.tagged import Parts, open_parts
     from scorer.jobs.driver import run_job
     from scorer.jobs.open_output import open_output
 
@@ -73,7 +74,12 @@ def command(
         options.check_output(report, "--report", others, overwrite or _is_report(report))
     task = options.named_task(task_name, target)
     with ExitStack() as stack:
-        table, _, parts = stack.enter_context(open_parts(file, task, label, labels_are))
+        parts: Parts | Graded
+        if task.ranks():
+            parts = stack.enter_context(open_graded(file, task, label, labels_are))
+            table = parts.table
+        else:
+            table, _, parts = stack.enter_context(open_parts(file, task, label, labels_are))
         written = None
         if output:
             written = stack.enter_context(

@@ -50,12 +50,15 @@ def command(
     from scorer.jobs.workbook import workbook_of
     from scorer.jobs.writers import WORKBOOK, layouts_for
     from scorer.runtime.files import write_whole
+    from scorer.tasks.rerank import ONLY_RANKS
     from scorer.training.picking import Picker
 
     if (suffix := output.suffix.lower()) not in (".csv", WORKBOOK):
         raise click.UsageError("End --output in .csv or .xlsx.")
     options.check_output(output, "--output", [file.path, task_name], overwrite)
     picker = Picker(task := options.named_task(task_name, target), count)
+    if task.ranks():
+        raise ScorerError(ONLY_RANKS)
     with open_rows(file, task) as table:
         if not (total := sum(map(Picker(task, count).is_wanted, table.rows()))):
             raise ScorerError(f"Every row of {file.name} has a label already.")

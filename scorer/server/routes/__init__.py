@@ -2,12 +2,15 @@
 
 from litestar.handlers import HTTPRouteHandler
 
-from scorer.server.routes import adapters, chat, score, status, tokens
+from scorer.server.routes import adapters, chat, rerank, score, status, tokens
 
 API: list[HTTPRouteHandler] = [
     score.score,
     score.score_batch,
     score.score_states,
+    rerank.rerank,
+    rerank.rerank_1,
+    rerank.rerank_2,
     adapters.system_one,
     adapters.decisions,
     adapters.guard,

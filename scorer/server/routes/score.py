@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scorer.adapters.rerank import QUERY_FIELDS
 from scorer.protocol.api import (
     BareScore,
     BatchReply,
@@ -12,13 +13,21 @@ from scorer.protocol.api import (
     StatesReply,
     StatesRequest,
 )
+from scorer.protocol.decoding import convert
+from scorer.protocol.rerank import PairReply, PairRequest
+from scorer.runtime.concurrency import run_in_thread
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
 
 
-@post("/v1/score", schema=ScoreRequest)
-async def score(service: Given[Service], asked: Given[Any]) -> Score | BareScore | OutputsScore:
-    """The probability of each candidate after a prompt."""
+@post("/v1/score", schema=ScoreRequest | PairRequest)
+async def score(
+    service: Given[Service], asked: Given[Any]
+) -> Score | BareScore | OutputsScore | PairReply:
+    """The probability of each candidate after a prompt. It also takes vLLM's pairs of texts."""
+    if isinstance(asked, dict) and not asked.keys().isdisjoint(QUERY_FIELDS):
+        pairs = await run_in_thread(lambda: convert(asked, PairRequest))
+        return await service.reranker().pairs(pairs)
     return await service.dispatcher.score(asked)
 
 

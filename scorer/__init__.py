@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from scorer.client.client import AsyncClient, Client
+from scorer.client.images import image_url
 from scorer.client.local import start
 from scorer.errors import ScorerError
 from scorer.protocol.api import GuardResult, Score
@@ -10,7 +11,16 @@ from scorer.protocol.api import GuardResult, Score
 if TYPE_CHECKING:
     from scorer.training.classifier import Classifier
 
-__all__ = ["AsyncClient", "Classifier", "Client", "GuardResult", "Score", "ScorerError", "start"]
+__all__ = [
+    "AsyncClient",
+    "Classifier",
+    "Client",
+    "GuardResult",
+    "Score",
+    "ScorerError",
+    "image_url",
+    "start",
+]
 
 
 def __getattr__(name: str) -> object:

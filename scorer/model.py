@@ -14,6 +14,7 @@ from scorer.runtime.cache_scope import cache_salt
 from scorer.runtime.concurrency import raise_request_size, run_in_thread
 from scorer.runtime.trace import current_trace
 from scorer.settings import Settings
+from scorer.text.images import ImageReader
 from scorer.text.prompt_builder import PromptBuilder
 
 
@@ -24,7 +25,11 @@ class Model:
         self.fingerprint = engine.info.fingerprint
         self.max_tokens = engine.info.max_tokens
         self.tokenizer = engine.tokenizer
-        self.prompts = PromptBuilder(engine.tokenizer, self.max_tokens, engine.info.vocab_size)
+        self.can_see = not isinstance(engine.info.vision, str)
+        self._images = ImageReader(engine.info.vision, settings.max_image_pixels)
+        self.prompts = PromptBuilder(
+            engine.tokenizer, self.max_tokens, engine.info.vocab_size, self._images
+        )
         self.admission = Admission(settings, engine.info.pass_tokens, engine.info.max_sequences)
         self._settings = settings
 
@@ -43,7 +48,7 @@ class Model:
 
     def estimate(self, count: Callable[[Estimate], object]) -> Cost:
         """Raises `TooCostly` for a request that is over a limit."""
-        estimate = Estimate(self._settings, self.tokenizer)
+        estimate = Estimate(self._settings, self.tokenizer, self._images)
         count(estimate)
         return estimate.total()
 

@@ -73,6 +73,8 @@ class Settings:
     max_body_bytes: int = _flag(8 * 2**20, "Largest request body, after decompression.")
     max_nesting: int = _flag(64, "Deepest JSON.")
     max_json_parts: int = _flag(2**19, "Most strings, arrays and objects in a request body.")
+    max_image_pixels: int = _flag(2**26, "Most pixels in an image.")
+    max_image_tiles: int = _flag(17, "Most tiles that the model reads of an image.")
     max_candidates: int = _flag(4096, "Most candidate spellings in a request.")
     max_candidate_tokens: int = _flag(65536, "Most candidate tokens in a request.")
     max_batch_items: int = _flag(1024, "Most items in a batch.")

@@ -59,6 +59,9 @@ ENGINES = {
     "tiny_portable": lambda folder: ForkedServer(
         tiny_models.tiny_qwen3(folder), SMALL_CACHE, "--no-tree-pass"
     ),
+    "qwen3_vl": lambda folder: ForkedServer(
+        tiny_models.tiny_seeing_qwen(folder), SMALL_CACHE, "--pass-tokens=32"
+    ),
     "hybrid": lambda folder: ForkedServer(tiny_models.tiny_hybrid(folder), SMALL_CACHE),
     "sliding": lambda folder: ForkedServer(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }

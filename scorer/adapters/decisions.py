@@ -1,8 +1,9 @@
 """Yes/no, choice and scale questions about one state, whatever the wire format."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,7 +11,7 @@ from scorer.admission.cost import Estimate
 from scorer.errors import InvalidRequest, TooLong
 from scorer.predict.multiple_choice import Wording, plan_question, question_size
 from scorer.predict.predictor import Input, Plan, for_each
-from scorer.protocol.api import ScoreRequest, Usage
+from scorer.protocol.api import ImageUrl, ScoreRequest, Usage
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.scoring.scorer import Scorer
 
@@ -18,6 +19,11 @@ _DEFAULTS = Input(ScoreRequest(), {})
 _QUESTIONS_AT_ONCE = 16
 _SLOW_JSON_BYTES = 2**20  # Python's own encoder would hold the GIL for long.
 _ANSWER_BYTES, _OPTION_BYTES = 160, 60  # In a reply, around the texts.
+
+
+class State(NamedTuple):
+    text: str
+    images: Sequence[ImageUrl] = ()
 
 
 @dataclass(frozen=True)
@@ -78,15 +84,16 @@ def choice(instructions: str, options: list[str]) -> Decision:
 
 
 async def decide(
-    scorer: Scorer, state: str, state_param: str, questions: list[Decision], orders: int
+    scorer: Scorer, state: State, state_param: str, questions: list[Decision], orders: int
 ) -> tuple[list[Answer], Usage]:
     """Each question gets a prompt of its own, so no answer depends on its neighbours."""
 
     def plan(question: Decision) -> Plan[tuple[Answer, Usage]]:
         options = {str(index): text for index, text in enumerate(question.options)}
-        wording = Wording(state, question.instructions, list(options), options)
+        wording = Wording(state.text, question.instructions, list(options), options, state.images)
         shown = " ".join(question.options)
-        size = question_size([(state, 1), (question.instructions, 1), (shown, 1)], len(options))
+        texts = [(state.text, 1), (question.instructions, 1), (shown, 1)]
+        size = replace(question_size(texts, len(options)), images=state.images)
 
         def count_reply(estimate: Estimate) -> None:
             estimate.add_quoted([(shown, 1)])
@@ -102,7 +109,8 @@ async def decide(
     except TooLong as error:
         raise TooLong(state_param, error.excess, f"`{state_param}` with its question") from None
     except InvalidRequest as error:
-        raise InvalidRequest(error.message, param=state_param, code=error.code) from None
+        message = error.message.replace("`messages`", f"`{state_param}`")
+        raise InvalidRequest(message, param=state_param, code=error.code) from None
     return [each for each, _ in answered], total_usage([usage for _, usage in answered])
 
 

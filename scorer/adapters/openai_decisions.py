@@ -6,17 +6,10 @@ from msgspec import Meta, Struct
 
 from scorer.adapters import decisions
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import Usage
+from scorer.protocol.api import ContentPart, ImageUrl, Usage
 from scorer.tasks.task import MAX_OPTIONS
 
-
-class DecisionPart(Struct):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-
-
-Content = str | list[DecisionPart]
+Content = str | list[ContentPart]
 
 
 class DecisionItem(Struct):
@@ -127,25 +120,36 @@ class DecisionReply(Struct):
     usage: DecisionUsage
 
 
-def read(request: DecisionRequest) -> tuple[str, list[decisions.Decision]]:
+def read(request: DecisionRequest) -> tuple[decisions.State, list[decisions.Decision]]:
     questions = [_decision(q, f"questions[{i}]") for i, q in enumerate(request.questions)]
     return _state(request), questions
 
 
-def _state(request: DecisionRequest) -> str:
+def _state(request: DecisionRequest) -> decisions.State:
     """A user's messages stand as they are. A conversation becomes a transcript."""
     if isinstance(request.input, str):
-        return request.input
-    turns = []
+        return decisions.State(request.input)
+    turns, images = [], list[ImageUrl]()
     for index, item in enumerate(request.input):
         bodies = (item.content, item.arguments, item.input, item.output)
         body = next((body for body in bodies if body is not None), None)
         if body is None:
             raise InvalidRequest(f"`input[{index}]` has no content.", param=f"input[{index}]")
         speaker = f"{item.role if item.type == 'message' else item.type} {item.name}".strip()
+        if isinstance(body, list):
+            body = [_named_if_image(part, images) for part in body]
         turns.append((speaker, _text(body, f"input[{index}]")))
     only_user = all(speaker == "user" for speaker, _ in turns)
-    return "\n\n".join(text if only_user else f"{speaker}: {text}" for speaker, text in turns)
+    said = (text if only_user else f"{speaker}: {text}" for speaker, text in turns)
+    return decisions.State("\n\n".join(said), images)
+
+
+def _named_if_image(part: ContentPart, images: list[ImageUrl]) -> ContentPart:
+    """Images go ahead of the text, which says where each one stood."""
+    if not part.image:
+        return part
+    images.append(part.image)
+    return ContentPart("text", f"[Image {len(images)}]")
 
 
 def _text(content: Content, param: str) -> str:
@@ -154,7 +158,8 @@ def _text(content: Content, param: str) -> str:
     for part in content:
         if part.text is None and part.refusal is None:
             raise InvalidRequest(
-                f"`{param}` has a part of type {quoted(part.type)}. Only text is supported.",
+                f"`{param}` has a part of type {quoted(part.type)}. Only text is supported, "
+                "and in `input` an image as a `data:` URL.",
                 param=param,
                 code="unsupported_content",
             )

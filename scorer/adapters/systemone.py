@@ -78,8 +78,9 @@ class SystemOneReply(Struct):
     usage: SystemOneUsage
 
 
-def read(request: SystemOneRequest) -> tuple[str, list[decisions.Decision]]:
-    return decisions.as_prose(request.state), list(map(_decision, request.questions.values()))
+def read(request: SystemOneRequest) -> tuple[decisions.State, list[decisions.Decision]]:
+    state = decisions.State(decisions.as_prose(request.state))
+    return state, list(map(_decision, request.questions.values()))
 
 
 def _decision(question: AnyQuestion) -> decisions.Decision:

@@ -1,19 +1,23 @@
 """A request's cost: its three measures with their limits, and an estimate before any work."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import msgspec
 
 from scorer.errors import InvalidRequest
+from scorer.protocol.api import ImageUrl
 from scorer.settings import Settings
+from scorer.text.images import Image, ImageReader
 from scorer.text.tokenizer import Tokenizer
 
 TOKEN_BYTES = 60  # A token with its id and logprob, as a score shows it.
 # A text that need not be built: its pieces, each with the number of times that it occurs.
 Pieces = Sequence[tuple[str, float]]
 
+_TILE_TOKENS = 1024  # The patches that an encoder reads in one tile.
+_BASE64_FOR_A_CHARACTER = 32  # Decoding so many takes as long as tokenising one of text.
 _SAMPLE_CHARS = 128
 _MOST_SAMPLES = 64
 _CHARS_FOR_A_SAMPLE = 1024
@@ -59,8 +63,9 @@ class Estimate:
     """Adds up texts as they were sent, before any is repeated or encoded. It raises `TooCostly` as
     soon as the sum passes a limit."""
 
-    def __init__(self, settings: Settings, tokenizer: Tokenizer) -> None:
+    def __init__(self, settings: Settings, tokenizer: Tokenizer, images: ImageReader) -> None:
         self._cost = Cost(settings)
+        self._images, self._encoded = images, set[int]()
         self._reads = self._replies = 1.0
         self._longest_text = settings.max_body_bytes
         self._tokenizer = tokenizer
@@ -91,6 +96,19 @@ class Estimate:
         self.add(characters=length * times)
         for piece, count in text:
             self._read[piece] += count * times * self._reads
+
+    def add_image_urls(self, urls: Iterable[ImageUrl], param: str, times: float = 1) -> None:
+        """Reads each one's header, so it raises for an image that the model cannot take."""
+        for given in urls:
+            self.add(characters=len(given.url) * times / _BASE64_FOR_A_CHARACTER)
+            image = self._images.read(given, param)
+            self.add(tokens=len(image.shape.tokens) * times)
+            self.add_encoding(image)
+
+    def add_encoding(self, image: Image) -> None:
+        if image.serial not in self._encoded:
+            self._encoded.add(image.serial)
+            self._cost.add(tokens=image.shape.tiles * _TILE_TOKENS)
 
     def add_quoted(self, text: Pieces, times: float = 1) -> None:
         """A text that the reply holds."""

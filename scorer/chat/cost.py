@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scorer.admission.cost import Estimate
 from scorer.chat.requests import ChatRequest, CompletionRequest
+from scorer.text.images import images_in
 
 # Clients send the whole context as a cap on replies of a few lines. A lone reply counts as no
 # longer than this until it is, and so do replies with no cap.
@@ -44,3 +45,5 @@ def count_choices(
             estimate.add_listed([(prompt, 1)], echo_bytes)
         else:
             estimate.add(tokens=len(prompt) * reads, reply_bytes=len(prompt) * echo_bytes)
+            for _, image in images_in(prompt):
+                estimate.add_encoding(image)

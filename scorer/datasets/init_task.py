@@ -18,6 +18,8 @@ from scorer.tasks.placeholders import escaped
 from scorer.tasks.task import FORMAT_VERSION, Shot
 
 _PROMPT_COMMENT = "# What the model reads. A column's name in braces stands for each row's value.\n"
+_DETAIL_COMMENT = '# A `detail` of "high" shows it small print, and takes many times as long.\n'
+_MOST_LISTED = 50  # Labels, in a question about an image.
 # After these, the last token's hidden states say more of a text, whatever its subject. The service
 # caches them, so they cost little.
 _GISTS = [
@@ -39,22 +41,31 @@ class InitialTask:
 
 
 def initial_task(
-    table: Table, texts: list[str], labels: list[str], tags: list[str], shots: int
+    table: Table,
+    texts: list[str],
+    images: list[str],
+    labels: list[str],
+    tags: list[str],
+    shots: int,
 ) -> InitialTask:
-    """`texts`, `labels` and `tags` are columns."""
+    """All but `shots` are columns."""
     uses = Counter(map(loose, [*texts, *labels, *tags]))
     if twice := next((column for column in (*labels, *tags) if uses[loose(column)] > 1), None):
         flags = (
             f for f, c in (("--text", texts), ("--label", labels), ("--tags", tags)) if twice in c
         )
         raise ScorerError(f"`{twice}` cannot be both {' and '.join(flags)}.")
-    survey, prompt = (
-        Survey(table, texts),
-        first_prompt(texts, len(labels) != 1 or bool(tags), shots > 0),
-    )
+    if images and shots:
+        raise ScorerError("--shots is for a task without images.")
+    survey, has_outputs = Survey(table, texts), len(labels) != 1 or bool(tags)
     found = {column: _labels(table, survey, column, shots) for column in labels}
     counts = {column: counts_of(each) for column, each in found.items()}
-    if len(labels) == 1 and not tags:
+    if images:
+        prompt = _image_prompt(images, texts, [] if has_outputs else list(counts[labels[0]]))
+    else:
+        written = {"prompt": first_prompt(texts, has_outputs, shots > 0)}
+        prompt = tomli_w.dumps(written, multiline_strings=True)
+    if not has_outputs:
         examples = _examples(found[labels[0]], texts, shots, table.file.seed)
         text = _with_one_output(prompt, labels[0], list(counts[labels[0]]), examples)
         return InitialTask(text, counts, [], Counter(survey.skipped.values()))
@@ -72,11 +83,32 @@ def initial_task(
     )
 
 
-def first_prompt(texts: list[str], has_outputs: bool, has_shots: bool = False) -> str:
+def _text_lines(texts: list[str]) -> str:
     if braced := next((column for column in texts if escaped(column) != column), None):
         raise ScorerError(f"A placeholder cannot name the column `{braced}`. Rename it.")
     headings = ["Text"] if len(texts) == 1 else [readable(name).capitalize() for name in texts]
-    lines = "".join(f"{head}: {{{name}}}\n" for head, name in zip(headings, texts, strict=True))
+    return "".join(f"{head}: {{{name}}}\n" for head, name in zip(headings, texts, strict=True))
+
+
+def _image_prompt(images: list[str], texts: list[str], labels: list[str]) -> str:
+    """As TOML. It is written inline, so that the task's other keys can follow it."""
+
+    def written(text: str) -> str:
+        return tomli_w.dumps({"": text}).partition(" = ")[2].strip()
+
+    _text_lines(images)  # Checks their names.
+    listed = escaped(", ".join(spelled(labels).values())) if len(labels) <= _MOST_LISTED else ""
+    asked = _text_lines(texts) + "What does the picture show?"
+    asked += f" Answer with one of these: {listed}." * bool(listed)
+    urls = (f'{{ url = {written(f"{{{name}}}")}, detail = "low" }}' for name in images)
+    parts = [f'{{ type = "image_url", image_url = {url} }}' for url in urls]
+    parts.append(f'{{ type = "text", text = {written(asked)} }}')
+    lines = "".join(f"    {part},\n" for part in parts)
+    return f'{_DETAIL_COMMENT}messages = [{{ role = "user", content = [\n{lines}] }}]\n'
+
+
+def first_prompt(texts: list[str], has_outputs: bool, has_shots: bool = False) -> str:
+    lines = _text_lines(texts)
     if has_outputs:
         return f"Read the text.\n\n{lines}"
     shown = "".join(f"Text: {text}\nAbout: {gist}\n\n" for text, gist in _GISTS * (not has_shots))
@@ -150,8 +182,7 @@ def _examples(found: list[Label], texts: list[str], shots: int, seed: int) -> li
 
 
 def _opening(prompt: str) -> list[str]:
-    written = tomli_w.dumps({"prompt": prompt}, multiline_strings=True)
-    return [f"version = {FORMAT_VERSION}\n", _PROMPT_COMMENT + written]
+    return [f"version = {FORMAT_VERSION}\n", _PROMPT_COMMENT + prompt]
 
 
 def _with_one_output(prompt: str, label: str, names: list[str], examples: list[Shot]) -> str:

@@ -107,7 +107,7 @@ class Survey:
                 if problem := row.problem or lacking_value(row.values, columns):
                     raise ScorerError(problem)
                 values = [as_text(row.values.get(name), name) for name in self._texts]
-                if not "".join(values).strip():
+                if values and not "".join(values).strip():
                     raise ScorerError("The row has no text.")
             except ScorerError as error:
                 self.skipped[row.number] = error.message

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorer.engine.trie import Trie
+from scorer.text.images import Image, Vision, images_in
 from scorer.text.tokenizer import Tokenizer
 
 Finish = Literal["stop", "length"]
@@ -53,6 +54,10 @@ class Query:
     def packed_context(self) -> "array[int]":
         """By `struct`, which takes a third of the time that `array` does over a list."""
         return array("i", struct.pack(f"{len(self.context)}i", *self.context))
+
+    @cached_property
+    def images(self) -> list[tuple[int, Image]]:
+        return images_in(self.context)
 
     @property
     def depth(self) -> int | None:
@@ -152,6 +157,7 @@ class ModelInfo:
     pass_tokens: int = 2048  # That it computes at once.
     max_sequences: int = 256  # That it generates at once.
     fingerprint: str | None = None  # Of the weights, in any precision. None if it cannot see them.
+    vision: Vision | str = "this service reads only text"  # Or why it has none.
 
 
 class ToolSyntax(Protocol):

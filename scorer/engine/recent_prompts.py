@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import deque
 
 from scorer.engine.trie import shared_length
+from scorer.text.images import images_in
 
 
 class RecentPrompts:
@@ -13,6 +14,7 @@ class RecentPrompts:
         self._sorted: list[tuple[str, list[int]]] = []
 
     def add(self, prompt: list[int], cache_salt: str) -> None:
+        prompt = list(map(int, prompt)) if images_in(prompt) else prompt  # Lets go of their bytes.
         self._by_age.append((cache_salt, prompt))
         insort(self._sorted, (cache_salt, prompt))
         if len(self._by_age) > self._size:

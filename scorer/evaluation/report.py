@@ -1,7 +1,10 @@
 """An evaluation as one HTML page that loads nothing and runs nothing."""
 
+import base64
+import io
 import json
 import math
+import sys
 from typing import Any
 
 import jinja2
@@ -9,6 +12,7 @@ import numpy as np
 import tomli_w
 from numpy.typing import NDArray
 
+from scorer.errors import ScorerError
 from scorer.evaluation import format as words
 from scorer.evaluation import metrics
 from scorer.evaluation.confusions import WIDEST_MATRIX, confusions
@@ -16,15 +20,18 @@ from scorer.evaluation.evaluator import Mistake
 from scorer.evaluation.metrics import Columns, roc_of
 from scorer.evaluation.parts import Evaluations
 from scorer.evaluation.tags import TagEvaluation
+from scorer.jobs.items import row_image_url
 from scorer.scoring.probabilities import expected_value
-from scorer.tables.table import ID
+from scorer.tables.table import ID, Row
 from scorer.tasks.outline import ServedTask
 from scorer.tasks.task import Task
+from scorer.text.pixels import read_header, upright_rgb
 
 _CURVE_POINTS = 1000
 _SHOWN_CHARS = 1500
 _TASK_CHARS = 20_000
 _PAIRS = 25
+_THUMBNAIL = 160
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("scorer.evaluation", "."),
     autoescape=True,
@@ -64,7 +71,7 @@ def _section(evaluation: words.AnyEvaluation, summary: dict[str, Any]) -> str:
         taken_for={pair.gold: pair for pair in reversed(pairs)},
         pairs=pairs[:_PAIRS],
         pairs_left_out=words.left_out(pairs, _PAIRS),
-        mistakes=[_mistake(mistake, task.columns()) for mistake in evaluation.mistakes()],
+        mistakes=[_mistake(mistake, task) for mistake in evaluation.mistakes()],
     )
 
 
@@ -93,21 +100,39 @@ def _thinned(x: NDArray[Any], y: NDArray[Any]) -> list[tuple[float, float]]:
     return list(zip(x[kept], y[kept], strict=True))
 
 
-def _mistake(mistake: Mistake, columns: list[str]) -> dict[str, Any]:
-    values, score = mistake.row.values, mistake.score
+def _mistake(mistake: Mistake, task: Task) -> dict[str, Any]:
+    values, score, columns = mistake.row.values, mistake.score, task.columns()
     lines = [
         f"{column}: " * (len(columns) > 1) + _text(values.get(column, ""), _SHOWN_CHARS)
         for column in columns
+        if column not in task.image_columns() or _is_path(values.get(column))
     ]
     return {
         "row": mistake.number,
         "id": "" if values.get(ID) is None else _text(values[ID], 200),
         "input": "\n".join(lines),
+        "images": [_thumbnail(mistake.row, column) for column in task.image_columns()],
         "gold": mistake.gold,
         "score": score,
         "expected": expected_value(score.probabilities),
         "size": mistake.size,
     }
+
+
+def _is_path(cell: object) -> bool:
+    return isinstance(cell, str) and not cell.startswith("data:")
+
+
+def _thumbnail(row: Row, column: str) -> str | None:
+    """None for an image that has gone since it was scored."""
+    try:
+        data = base64.b64decode(row_image_url(row, column).partition(",")[2] + "==")
+        image = upright_rgb(data, read_header(data, sys.maxsize))
+    except (ScorerError, ValueError):
+        return None
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(saved := io.BytesIO(), "JPEG")
+    return base64.b64encode(saved.getvalue()).decode()
 
 
 def _task_text(task: Task) -> str:

@@ -1,14 +1,18 @@
 """Opens a job's input, and turns each row into an item of /v1/score/batch."""
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from scorer.client.images import image_url
 from scorer.errors import InvalidRequest, ScorerError
 from scorer.jobs.openai_batch import is_openai_batch, warn_of_repeated_ids
 from scorer.protocol.api import ScoreRequest
 from scorer.protocol.decoding import suggestion
+from scorer.tables.images import EmbeddedImage
 from scorer.tables.input_file import InputFile
 from scorer.tables.python_text import NoCommas, structure_in
 from scorer.tables.records import matches
@@ -67,6 +71,8 @@ def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:
     """`columns` are the task's. A short row may leave out its last options."""
     options = task.candidates_from if isinstance(task.candidates_from, list) else ()
     values = {n: row.values.get(n) for n in columns if n in row.values or n in options}
+    for column in task.image_columns():
+        values[column] = row_image_url(row, column)
     source = "documents" if task.ranks() else task.candidates_from
     # The service reads a list in JSON text. Python's spelling of one is a matter of files.
     if isinstance(source, str) and isinstance(text := values.get(source), str):
@@ -74,6 +80,19 @@ def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:
             if isinstance(listed := _structure(text, source, numbers_as_text=True), list):
                 values[source] = json.dumps(listed, ensure_ascii=False)
     return values
+
+
+def row_image_url(row: Row, column: str) -> str:
+    cell = row.values.get(column)
+    if isinstance(cell, EmbeddedImage):
+        return image_url(cell.data)
+    path = cell.get("path") if isinstance(cell, dict) else cell
+    if not (isinstance(path, str) and (path := path.strip())):
+        raise InvalidRequest(f"The row has no image in `{column}`.", code="bad_row")
+    if re.match(r"data:|https?://", path, re.I):
+        return path  # The service says that it fetches nothing.
+    file = row.folder / path
+    return image_url(file if os.path.exists(file) else row.folder / path.replace("\\", "/"))  # noqa: PTH110
 
 
 def _structure(text: str, column: str, numbers_as_text: bool = False) -> Any:

@@ -40,6 +40,11 @@ class Work(Protocol[T]):
         """In order. It may end early, after a failure that is not its row's own."""
 
 
+def rows_at_once(task: Task | None) -> int:
+    """What the service scores at once from one batch. Images would overfill its body."""
+    return 4 if task and task.image_columns() else 64
+
+
 def is_rows_own(error: ScorerError) -> bool:
     """The same row would get it again, so it is that row's result."""
     return error.status in (400, 413, 422) or error.code in (
@@ -56,13 +61,11 @@ def may_be_rows(error: ScorerError) -> bool:
 class Scoring:
     """Without a task, each row is a score request."""
 
-    most_rows = 64  # What the service scores at once from one batch.
-
     def __init__(
         self, task: Task | None, fallback_separator: Literal["", " "] | None = None
     ) -> None:
         self._task, self._fallback_separator = task, fallback_separator
-        self._columns = task.columns() if task else []
+        self._columns, self.most_rows = task.columns() if task else [], rows_at_once(task)
         self._task_data: str | dict[str, Any] | None = None
         self._digest = None
         if isinstance(task, ServedTask):

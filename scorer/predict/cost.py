@@ -1,12 +1,12 @@
 """The sizes of prompts, candidates and replies, worked out without filling a template."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from scorer.admission.cost import TOKEN_BYTES, Estimate, Pieces
-from scorer.protocol.api import ScoreRequest
+from scorer.protocol.api import ImageUrl, ScoreRequest
 from scorer.scoring.separator import separators
 from scorer.tasks.placeholders import split, text_of
 from scorer.tasks.task import Candidates, spellings_of
@@ -22,6 +22,7 @@ class PromptSize:
     text: Pieces
     markup_tokens: int  # Those that a chat template or a question's wording adds.
     braces: int = 0  # Characters that filling takes time over, whatever comes of them.
+    images: Sequence[ImageUrl] = ()
 
     @property
     def characters(self) -> int:
@@ -31,6 +32,7 @@ class PromptSize:
         estimate.add(characters=self.braces)
         estimate.add_read(self.text, times)
         estimate.add(tokens=self.markup_tokens * times)
+        estimate.add_image_urls(self.images, "messages", times)
 
 
 class Texts:

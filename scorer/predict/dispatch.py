@@ -115,8 +115,8 @@ class Dispatcher:
     async def _score(self, fields: Any, lookup: TaskLookup) -> Score:
         scope_by_salt(isinstance(fields, dict) and fields.get("cache_salt"))
         plan = await run_in_thread(lambda: self._plan(fields, lookup))
-        # Without a task there is just one query, which is admitted at its exact size.
-        if fields.get("task") is not None:
+        # A raw prompt is just one query, which is admitted at its exact size.
+        if fields.get("task") is not None or (self._model.can_see and "messages" in fields):
             await self._model.admit(plan.count)
         return (await plan.run()).reply(self._model.name)
 

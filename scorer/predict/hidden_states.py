@@ -14,6 +14,7 @@ from scorer.predict.templates import PromptSource
 from scorer.protocol.api import Usage
 from scorer.runtime.concurrency import run_in_thread
 from scorer.tasks.readouts import Float32Array, HiddenFit
+from scorer.text.images import images_in
 
 # Shares of the model's depth. Early layers know the text's words; late ones, at the place of the
 # answer, know what it says. Those between add nothing to the two.
@@ -87,4 +88,7 @@ class StateReader:
         another = self._source.prompt(given.with_values(self._other_values), prompts)
         other = prompts.token_ids(another, "input")
         start = min(shared_length(ids, other), len(ids) - 1)
-        return ids, start, max(len(ids) - shared_length(ids[::-1], other[::-1]), start + 1)
+        stop = max(len(ids) - shared_length(ids[::-1], other[::-1]), start + 1)
+        for at, image in images_in(ids):
+            start, stop = min(start, at), max(stop, at + len(image.shape.tokens))
+        return ids, start, stop

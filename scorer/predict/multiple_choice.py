@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from string import ascii_uppercase
@@ -15,7 +15,7 @@ from scorer.predict.candidates import Labels
 from scorer.predict.cost import PromptSize, Texts
 from scorer.predict.cross_references import refers_to_options
 from scorer.predict.predictor import Input, Plan
-from scorer.protocol.api import Message
+from scorer.protocol.api import ContentPart, ImageUrl, Message
 from scorer.runtime.concurrency import map_together, run_in_thread
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.scoring.probabilities import softmax
@@ -36,6 +36,7 @@ class Wording:
     instructions: str
     labels: list[str]  # As the reply lists them, with any repeats.
     options: dict[str, str]  # Each label, and the text shown for it.
+    images: Sequence[ImageUrl] = ()  # Shown before the state.
 
 
 class MultipleChoice:
@@ -135,7 +136,9 @@ class _Menu:
         # depend on this wording: changing it needs a new task format version.
         letter = "letter" if len(self.codes[0]) == 1 else "letters"
         asked = f"{self.wording.instructions}\n{menu}\nAnswer with only the {letter}."
-        messages = [Message("user", f"{self._state}\n\n{asked}")]
+        text = f"{self._state}\n\n{asked}"
+        shown_first = [ContentPart("image_url", image_url=image) for image in self.wording.images]
+        messages = [Message("user", [*shown_first, ContentPart("text", text)])]
         prompt = prompts.chat(messages, given.request.chat_template_kwargs)
         return replace(prompt, shared=self._state)
 

@@ -9,7 +9,7 @@ import msgspec
 
 from scorer.predict.cost import PromptSize, Texts
 from scorer.predict.predictor import Input
-from scorer.protocol.api import Message
+from scorer.protocol.api import ContentPart, ImageUrl, Message, images_of
 from scorer.scoring.separator import automatic_separator, continued_text
 from scorer.tasks.placeholders import escaped, fill, filled_parts, split, text_of
 from scorer.tasks.task import Shot, Task, prompt_texts
@@ -37,7 +37,8 @@ class AsSent:
     def size(self, given: Input) -> PromptSize:
         text, messages = given.request.prompt, given.request.messages
         whole = " ".join(prompt_texts(text, messages))
-        return PromptSize([(whole, 1)], len(messages or ()) * _MESSAGE_TOKENS)
+        markup = len(messages or ()) * _MESSAGE_TOKENS
+        return PromptSize([(whole, 1)], markup, images=images_of(messages))
 
     def ending(self, given: Input) -> str:
         return continued_text(given.request.prompt, given.request.messages)
@@ -51,6 +52,7 @@ class _TaskTemplate:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._texts = Texts(prompt_texts(task.prompt, task.messages))
+        self._images = images_of(task.messages)
         self._ending = split(continued_text(task.prompt, task.messages))
         self._shots = self._texts.pieces(*(shot.input for shot in task.examples))
         inputs_by_label = defaultdict(list)
@@ -66,6 +68,7 @@ class _TaskTemplate:
             [*self._texts.pieces(given.values), *self._shots],
             (messages + shots * (messages + 1)) * _MESSAGE_TOKENS,
             self._texts.braces * (1 + shots),
+            [_filled_image(image, given.values) for image in self._images],
         )
 
     def ending(self, given: Input) -> str:
@@ -128,7 +131,16 @@ def _filled(templates: list[Message], values: Mapping[str, Any]) -> list[Message
         content = message.content
         if not isinstance(content, list):
             return msgspec.structs.replace(message, content=content and fill(content, values))
-        parts = [msgspec.structs.replace(p, text=p.text and fill(p.text, values)) for p in content]
-        return msgspec.structs.replace(message, content=parts)
+        return msgspec.structs.replace(message, content=list(map(filled_part, content)))
+
+    def filled_part(part: ContentPart) -> ContentPart:
+        if part.image:
+            return ContentPart(part.type, image_url=_filled_image(part.image, values))
+        return msgspec.structs.replace(part, text=part.text and fill(part.text, values))
 
     return list(map(filled, templates))
+
+
+def _filled_image(image: ImageUrl, values: Mapping[str, Any]) -> ImageUrl:
+    columns = split(image.url)[1]
+    return ImageUrl(text_of(values, columns[0]), image.detail) if columns else image

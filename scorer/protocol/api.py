@@ -37,12 +37,31 @@ def _known_to_differ(one: str | None, other: str | None) -> bool:
     return bool(one and other) and one != other
 
 
+Detail = Literal["auto", "low", "high", "original"]
+
+
+class ImageUrl(Struct, omit_defaults=True):
+    """`url` is a `data:` URL. With a `detail` of "low", the image is read as one tile."""
+
+    url: str
+    detail: Detail | None = None
+
+
 class ContentPart(Struct, omit_defaults=True):
-    """One part of a message's content. Only the types `text` and `refusal` are accepted."""
+    """One part of a message's content: `text`, `refusal` or `image_url`."""
 
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+    detail: Detail | None = None  # Where `image_url` is a text, as in the Responses API.
+
+    @property
+    def image(self) -> ImageUrl | None:
+        if self.type not in ("image_url", "input_image"):
+            return None
+        given = self.image_url
+        return ImageUrl(given, self.detail) if isinstance(given, str) else given
 
 
 class FunctionCall(Struct):
@@ -70,6 +89,11 @@ class Message(Struct, omit_defaults=True):
     reasoning_content: str | None = None
     refusal: str | None = None  # Stands for the content, where there is none.
     function_call: FunctionCall | None = None  # Refused, and not lost: send `tool_calls`.
+
+
+def images_of(messages: list[Message] | None) -> list[ImageUrl]:
+    parts = (p for m in messages or () if isinstance(m.content, list) for p in m.content)
+    return [image for part in parts if (image := part.image)]
 
 
 class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):

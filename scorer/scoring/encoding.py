@@ -55,9 +55,10 @@ class Encoder:
         prompt = build_prompt(prompts)
         prompts.refuse_if_far_too_long(prompt.text, prompt.param)
         encoding = self._tokenizer.encode_with_offsets(prompt.text)
+        joins = separators(request, prompt.before_candidates, list(chain(*spellings.values())))
         return [
             self._behind(separator, request, prompt, encoding, spellings, context_ids, [*warnings])
-            for separator in separators(request, prompt.ending, list(chain(*spellings.values())))
+            for separator in joins
         ]
 
     def _behind(
@@ -101,6 +102,7 @@ class Encoder:
                 raise TooLong(prompt.param, f"{excess} {limit}.")
             whole = None
         shared = _tokens_through(prompt.shared, prompt.text, encoding)
+        shared += sum(len(image.shape.tokens) - 1 for image in prompt.images) if shared else 0
         top_k, next_ids = (0, None) if whole else (request.top_logprobs, request.logprob_token_ids)
         query = Query(context, trie, top_k, [*context_ids, *(next_ids or ())], shared)
         return Encoded(query, spellings, sequences, separator, tail, warnings, whole, clash)

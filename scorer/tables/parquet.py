@@ -10,6 +10,7 @@ import pyarrow
 import pyarrow.parquet
 
 from scorer.tables import limits
+from scorer.tables.images import EmbeddedImage
 from scorer.tables.records import NO_LABEL, Record, Source, Unreadable, Valueless
 
 _BATCH_BYTES = 2**28
@@ -85,7 +86,11 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, list | tuple):
         return list(map(_plain, cell))
     if isinstance(cell, dict):  # A struct has every field that any row has.
-        return {str(name): _plain(value) for name, value in cell.items() if value is not None}
+        fields = {str(name): _plain(value) for name, value in cell.items() if value is not None}
+        if isinstance(cell.get("bytes"), bytes) and cell.keys() == {"bytes", "path"}:
+            fields = EmbeddedImage(fields)
+            fields.data = cell["bytes"]
+        return fields
     if isinstance(cell, bytes):  # Some writers do not mark their text as text.
         try:
             return cell.decode()
@@ -117,7 +122,7 @@ def class_names(feature: Any, column: str = "") -> dict[str, list[str]]:
 
 
 def with_names(value: Any, classes: dict[str, list[str]], column: str = "") -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not isinstance(value, EmbeddedImage):
         return {k: with_names(inner, classes, _inside(column, k)) for k, inner in value.items()}
     if isinstance(value, list):
         named = (with_names(item, classes, column) for item in value)

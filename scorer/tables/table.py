@@ -5,7 +5,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from scorer.errors import ScorerError, quoted
 from scorer.protocol.decoding import suggestion
 from scorer.tables.formats import open_source
 from scorer.tables.grid import is_blank, unique_names
+from scorer.tables.images import list_folder
 from scorer.tables.input_file import InputFile
 from scorer.tables.nested import nested_values
 from scorer.tables.records import ID as ID
@@ -34,6 +35,7 @@ class Row:
     values: dict[str, Any]  # The columns that were asked for, by the names that were asked for.
     problem: str | None = None  # Why it cannot be scored.
     from_grid: bool = False  # Then an empty cell may mean "not given", and text may spell a list.
+    folder: Path = Path()  # Where an image's relative path starts.
 
 
 class Table:
@@ -43,6 +45,8 @@ class Table:
         self, file: InputFile, path: Path, wanted: Wanted, check: Callable[["Table"], None] | None
     ) -> None:
         self.file, self.path = file, path  # For a pipe, the path is that of a copy.
+        given = Path(file.path)
+        self._folder = given if given.is_dir() else given.parent if given.is_file() else Path()
         self._wanted, self._check = wanted, check
         self._needed = wanted.required or wanted.optional
         self.watch = Watch(path, file.name)
@@ -168,7 +172,7 @@ class Table:
                     if len(found) > 1 and name not in (ID, *found):
                         problem = f"{len(found)} fields could be `{name}`: {_listed(found)}."
                 problem = problem or lacking_value(values, self._needed)
-                yield Row(number, cells, values, problem, self._source.is_grid)
+                yield Row(number, cells, values, problem, self._source.is_grid, self._folder)
                 if not (due := next(numbers, 0)):
                     return
 
@@ -221,15 +225,22 @@ def open_table(
         with _naming(file):
             path = Path(file.path)
             if file.path == "-" or not path.is_file():
-                # A pipe can be read only once, and checking and resuming need more than one pass.
-                pipe = (
-                    sys.stdin.buffer if file.path == "-" else stack.enter_context(path.open("rb"))
-                )
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(pipe, copy)
+                _write_copy(file.path, path)
             table = Table(file, path, Wanted(required, optional, spare), check)
         yield table
+
+
+def _write_copy(source: str, copy: Path) -> None:
+    """A pipe can be read only once, and checking and resuming need more than one pass."""
+    if source != "-" and Path(source).is_dir():
+        list_folder(Path(source), copy)
+        return
+    with (
+        nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as pipe,
+        copy.open("wb") as file,
+    ):
+        shutil.copyfileobj(pipe, file)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ class Outline(Struct, omit_defaults=True, kw_only=True):
     # The rest says how to read rows and replies.
     text_columns: list[str]
     label_lengths: dict[str, int]
+    image_columns: list[str] = []
     candidates_from: str | list[str] | None = None
     label: str | None = None
     labels_are: LabelsAre | None = None
@@ -53,6 +54,7 @@ def outline_of(name: str, task: Task) -> Outline:
         labels=labels,
         columns=task.columns(),
         text_columns=task.text_columns(),
+        image_columns=task.image_columns(),
         label_lengths={label: task.scored_length(label) for label in labels or ()},
         is_fitted=task.is_fitted(),
         is_guard=task.is_guard(),
@@ -82,6 +84,9 @@ class ServedTask(Task, kw_only=True):
 
     def text_columns(self) -> list[str]:
         return self.outline.text_columns
+
+    def image_columns(self) -> list[str]:
+        return self.outline.image_columns
 
     def scored_length(self, label: str) -> int:
         return self.outline.label_lengths.get(label) or super().scored_length(label)

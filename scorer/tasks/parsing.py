@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import ScoreRequest
+from scorer.protocol.api import ScoreRequest, images_of
 from scorer.protocol.decoding import convert
 from scorer.tasks.fit import Fit
 from scorer.tasks.output import Output
@@ -51,6 +51,7 @@ def parse_task(data: dict[str, Any]) -> Task:
         if window.overlap > window.chars // 2:
             raise _invalid(f"has `window.overlap` {window.overlap}; the limit is half of `chars`")
     _check_fit(task, len(labels or ()))
+    _check_images(task)
     _check_examples(task, labels)
     if task.outputs:
         _check_outputs(task)
@@ -88,6 +89,16 @@ def _check_question(task: Task, question: Question) -> None:
     for name in question.descriptions:
         if task.candidates is not None and name not in candidates:
             raise _invalid(f"describes {quoted(name)}, which is not a candidate")
+
+
+def _check_images(task: Task) -> None:
+    for image in images_of(task.messages):
+        if task.examples or task.rerank:
+            raise _invalid("has an image, so it cannot have `examples` or `rerank`")
+        if (parts := split(image.url))[1] and parts[0] != ["", ""]:
+            raise _invalid("needs one placeholder and nothing else as an image's `url`")
+    if both := set(task.image_columns()) & set(task.text_columns()):
+        raise _invalid(f"reads `{min(both)}` both as an image and as text")
 
 
 def _check_beside(task: Task, table: str) -> None:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest
-from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source
+from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source, images_of
 from scorer.tasks.fit import Abstain, Fit
 from scorer.tasks.output import Candidates as Candidates
 from scorer.tasks.output import Output
@@ -94,7 +94,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
             return COLUMNS
         source = self.candidates_from
         sources = [source] if isinstance(source, str) else source or []
-        return list(dict.fromkeys([*self.text_columns(), *sources]))
+        return list(dict.fromkeys([*self.image_columns(), *self.text_columns(), *sources]))
 
     def text_columns(self) -> list[str]:
         """Those that placeholders name."""
@@ -107,6 +107,10 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
                 *self.question.descriptions.values(),
             ]
         return list(dict.fromkeys(column for text in texts for column in split(text)[1]))
+
+    def image_columns(self) -> list[str]:
+        urls = (image.url for image in images_of(self.messages))
+        return list(dict.fromkeys(column for url in urls for column in split(url)[1]))
 
     def fixed_labels(self) -> list[str] | None:
         """The labels, if they are the same for every row."""
@@ -130,7 +134,8 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
         """The same for inputs that differ only in case or spacing. Raises for one with no text."""
         texts = (text_of(values, column) for column in self._text_columns)
-        return tuple(" ".join(text.casefold().split()) for text in texts)
+        images = (getattr(cell, "data", cell) for cell in map(values.get, self.image_columns()))
+        return (*(" ".join(text.casefold().split()) for text in texts), *map(_digest, images))
 
     def is_example(self, values: Mapping[str, Any]) -> bool:
         """Whether the task shows this input with its answer, so that it tests nothing."""
@@ -256,6 +261,10 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     def as_data(self) -> dict[str, Any]:
         data: dict[str, Any] = msgspec.to_builtins(self)
         return data
+
+
+def _digest(image: object) -> str:
+    return hashlib.sha256(image if isinstance(image, bytes) else ascii(image).encode()).hexdigest()
 
 
 def spellings_of(candidates: Candidates | None) -> list[str]:

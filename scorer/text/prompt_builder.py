@@ -2,18 +2,29 @@
 
 import copy
 import sys
+from dataclasses import replace
 from typing import Any, Self
 
+import msgspec
+
 from scorer.errors import InvalidRequest, TooLong
-from scorer.protocol.api import Message
-from scorer.text.template import ChatTemplate, Prompt, message_text
+from scorer.protocol.api import Message, images_of
+from scorer.text.images import Image, ImageReader, ImageStart, expanded
+from scorer.text.template import ChatTemplate, Prompt, message_text, part_text
 from scorer.text.tokenizer import Tokenizer
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, max_tokens: int, vocab_size: int) -> None:
-        self.template = ChatTemplate(tokenizer)
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        max_tokens: int,
+        vocab_size: int,
+        images: ImageReader | None = None,
+    ) -> None:
+        self.template, self._images = ChatTemplate(tokenizer), images
         self._tokenizer, self._max_tokens, self._vocab_size = tokenizer, max_tokens, vocab_size
+        self._context = max_tokens  # Images must fit in it, even in a prompt of any length.
 
     def of_any_length(self) -> Self:
         """For text that the model never reads."""
@@ -47,8 +58,32 @@ class PromptBuilder:
         variables: dict[str, Any] | None = None,
         tools: list[dict[str, Any]] | None = None,
     ) -> Prompt:
+        messages, images = self._without_images(messages)
         self.check_messages(messages)
-        return self.template.render(messages, variables, tools=tools)
+        prompt = self.template.render(messages, variables, tools=tools)
+        return replace(prompt, images=images) if images else prompt
+
+    def _without_images(self, messages: list[Message]) -> tuple[list[Message], list[Image]]:
+        """Each leaves a marker in its message's text."""
+        if not (self._images and images_of(messages)):
+            return messages, []
+        marked, images, room = list(messages), [], self._context
+        for index, message in enumerate(messages):
+            if message.role not in ("user", "tool") or not isinstance(message.content, list):
+                continue
+            text, gap = "", ""
+            for number, part in enumerate(message.content):
+                if not part.image:
+                    text += gap + part_text(part, f"messages[{index}].content[{number}]")
+                    gap = "\n"
+                    continue
+                images.append(self._images.read(part.image, f"messages[{index}].content[{number}]"))
+                text, gap = text + self.template.image_marker, ""
+                if (room := room - len(images[-1].shape.tokens)) < 0:
+                    size = f"images of {self._context - room:,} tokens or more"
+                    raise self._far_too_long("messages", f'{size} (try `detail` "low")')
+            marked[index] = msgspec.structs.replace(message, content=text)
+        return marked, images
 
     def token_ids(self, prompt: Prompt, param: str | None = None) -> list[int]:
         """`param` is the field that an error names, if that is not the prompt's own."""
@@ -58,7 +93,8 @@ class PromptBuilder:
         return ids
 
     def as_context(self, prompt: Prompt, ids: list[int]) -> list[int]:
-        """Adds the BOS that a raw prompt needs. A chat template writes its own."""
+        """Adds any images' tokens, and the BOS of a raw prompt. A chat template writes its own."""
+        ids = expanded(ids, prompt.images) if prompt.images else ids
         started = ids if prompt.is_chat else self._tokenizer.with_bos(ids)
         return started or self._tokenizer.empty_context()
 
@@ -74,12 +110,12 @@ class PromptBuilder:
             raise self._far_too_long(param, f"about {len(text):,} characters")
 
     def _far_too_long(self, param: str, size: str) -> TooLong:
-        limit = f"the model's limit of {self._max_tokens} tokens"
+        limit = f"the model's limit of {self._context} tokens"
         return TooLong(param, f"has {size}, which is more than {limit}.")
 
     def check_token_ids(self, ids: list[int], param: str) -> None:
         for token in (min(ids, default=0), max(ids, default=0)):
-            if not 0 <= token < self._vocab_size:
+            if not (0 <= token < self._vocab_size or isinstance(token, ImageStart)):
                 raise InvalidRequest(
                     f"`{param}` has the token id {token}; this model's ids run from 0 to "
                     f"{self._vocab_size - 1}.",

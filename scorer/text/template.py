@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -10,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import FunctionCall, Message, Role, ToolCall
+from scorer.protocol.api import ContentPart, FunctionCall, Message, Role, ToolCall
 from scorer.text.as_plain_text import describe_tools, spell_call, with_names_written
+from scorer.text.images import Image
 from scorer.text.tokenizer import Tokenizer, any_of
 
 # Arguments of transformers' own call, which would not reach the template as variables.
@@ -30,6 +32,13 @@ class Prompt:
     ending: str  # The user's own text that candidates continue; empty at the start of a turn.
     is_chat: bool = False
     shared: str = ""  # Other prompts are about to be the same, up to the end of this.
+    images: Sequence[Image] = ()  # The text has one placeholder for each.
+
+    @property
+    def before_candidates(self) -> str:
+        """What settles the separator. SmolVLM opens a turn with "Assistant:", and a space follows.
+        Without images there is none, as stored fits have learned."""
+        return self.ending or (self.text[-2:] if self.images and self.text.endswith(":") else "")
 
     @property
     def param(self) -> str:
@@ -47,6 +56,7 @@ class ChatTemplate:
         self._disguises = {opener: f"q{secret}{i}q" for i, opener in enumerate(openers)}
         self._openers = any_of(openers)
         self._marker = f"m{secret}m"
+        self.image_marker = f"i{secret}i"  # Stands for an image in a message's text.
         self._shows = cache(self._shows_role)
 
     def render(
@@ -187,12 +197,21 @@ class ChatTemplate:
             )
         return turn
 
+    def _with_image_parts(self, turn: dict[str, Any]) -> dict[str, Any]:
+        if self.image_marker not in turn["content"]:
+            return turn
+        parts = [
+            {"type": "image"} if piece == self.image_marker else {"type": "text", "text": piece}
+            for piece in filter(None, re.split(f"({self.image_marker})", turn["content"]))
+        ]
+        return turn | {"content": parts}
+
     def _apply(
         self, turns: list[dict[str, Any]], variables: dict[str, Any], start_turn: bool
     ) -> str:
         try:
             text: str = self._tokenizer.hf.apply_chat_template(
-                self._disguise(turns),
+                self._disguise(list(map(self._with_image_parts, turns))),
                 tokenize=False,
                 add_generation_prompt=start_turn,
                 **self._disguise(variables),
@@ -228,14 +247,17 @@ def message_text(message: Message, param: str) -> str:
         raise InvalidRequest(f"`{where}` is not supported. Send it in `tool_calls`.", param=where)
     if not isinstance(message.content, list):
         return message.content or message.refusal or ""
-    texts = [{"text": p.text, "refusal": p.refusal}.get(p.type) for p in message.content]
-    for index, part in enumerate(message.content):
-        if texts[index] is None:
-            where = f"{param}.content[{index}]"
-            raise InvalidRequest(
-                f"`{where}` has type {quoted(part.type)} and no usable `text`. Only text parts are "
-                "supported: the service reads no images, audio or files, and fetches no URL.",
-                param=where,
-                code="unsupported_content",
-            )
-    return "\n".join(text or "" for text in texts)
+    parts = enumerate(message.content)
+    return "\n".join(part_text(part, f"{param}.content[{index}]") for index, part in parts)
+
+
+def part_text(part: ContentPart, param: str) -> str:
+    if (text := {"text": part.text, "refusal": part.refusal}.get(part.type)) is None:
+        raise InvalidRequest(
+            f"`{param}` has type {quoted(part.type)} and no usable `text`. The service reads text, "
+            "and with some models an `image_url` from the user or a tool. It reads no audio or "
+            "files, and fetches no URL.",
+            param=param,
+            code="unsupported_content",
+        )
+    return text

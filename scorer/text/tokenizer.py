@@ -77,6 +77,10 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return self.encode_many([text])[0]
 
+    def encode_markup(self, text: str) -> list[int]:
+        """For the model's own text, and never a user's: its control tokens are live."""
+        return self.encode(self.activate(text))
+
     def encode_many(self, texts: list[str]) -> list[list[int]]:
         stop_if_abandoned()
         # The batch calls release the GIL; the single one does not.

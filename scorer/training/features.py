@@ -80,7 +80,7 @@ class _States:
         self._read = asker.states(plan.usable(), self.layers, self.errors) if self.layers else {}
         self._names = self._unlabelled = None
         if self.layers and "hidden" in plan.methods:
-            self._names = asker.name_states(self.layers)
+            self._names = None if task.image_columns() else asker.name_states(self.layers)
             # A labelled row among them would be seen by the fit that it is held out from.
             known = {task.input_key(row.values) for row in plan.rows} if unlabelled else ()
             others = [row for row in unlabelled if task.input_key(row.values) not in known]

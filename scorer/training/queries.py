@@ -21,7 +21,7 @@ from scorer.jobs.backend import Backend, Send
 from scorer.jobs.driver import progress
 from scorer.jobs.items import task_input
 from scorer.jobs.pipeline import FailedOnRow, answer_rows
-from scorer.jobs.work import Item, Scoring, Work, in_halves
+from scorer.jobs.work import Item, Scoring, Work, in_halves, rows_at_once
 from scorer.protocol.api import Score, StatesReply, score_in
 from scorer.scoring.probabilities import log_probabilities, log_sum
 from scorer.scoring.separator import automatic_separator, continued_text
@@ -220,10 +220,9 @@ def _as_guards_read(row: Row) -> Row:
 class HiddenStateWork:
     """Asks for rows' hidden states."""
 
-    most_rows = 64
-
     def __init__(self, task: Task) -> None:
         self._task, self._columns, self._data = task, task.columns(), task.as_data()
+        self.most_rows = rows_at_once(task)
 
     def item(self, row: Row) -> Item:
         return task_input(self._task, self._columns, row)

@@ -80,7 +80,7 @@ def test_the_openai_client(tree, expected):
     assert [entry.probability for entry in mood.probabilities] == approx(expected[2], abs=TOLERANCE)
     assert isinstance(angry.choice, bool) and 0 < refund.label_mass <= 1
     image = {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}
-    with pytest.raises(openai.BadRequestError, match="Only text"):
+    with pytest.raises(openai.BadRequestError, match="reads only text"):
         client.decisions.create(model="x", input=[image], questions=questions)
 
 

@@ -190,7 +190,7 @@ class TransformersModel(nn.Module):
             for each in self.decoder
         ]
 
-    def forward(self, tokens, positions):
+    def forward(self, tokens, positions, batch):
         hidden, residual = self.embedding(tokens), None
         for layer in self.decoder:
             hidden, residual = layer(positions, hidden, residual)

@@ -14,6 +14,7 @@ from scorer.runtime.parent_watch import owner_environment
 from tests.support.forks import Forked
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 GPT2 = "openai-community/gpt2"
 START_SECONDS = 900  # A first start downloads the model.
 

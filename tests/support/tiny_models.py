@@ -146,3 +146,42 @@ def tiny_sliding_window(folder):
     from transformers import MistralConfig
 
     return _save(folder, sentencepiece_tokenizer(folder), MistralConfig, sliding_window=16)
+
+
+SEEING_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.content is string %}{{ m.content }}"
+    "{% else %}{% for part in m.content %}{% if part.type == 'image' %}<|vision_start|>"
+    "<|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}{% endfor %}{% endif %}"
+    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def tiny_seeing_qwen(folder, hybrid=False):
+    """Qwen3-VL, or Qwen3.5. Both stacks have two layers, so that they could be confused."""
+    import transformers as hf
+
+    tokenizer, names = thinking_tokenizer(), ("vision_start", "vision_end", "image", "video")
+    marks = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+    tokenizer.add_tokens(marks, special_tokens=True)
+    tokenizer.chat_template = SEEING_TEMPLATE
+    ids = dict(zip(names, tokenizer.convert_tokens_to_ids(marks), strict=True))
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_interleaved": True}
+    rope |= {"mrope_section": [6, 5, 5], "partial_rotary_factor": 0.25 if hybrid else 1.0}
+    kinds = "Qwen3_5" if hybrid else "Qwen3VL"
+    shape = GATED_DELTA | {"initializer_range": 0.05} if hybrid else {}
+    text = tiny_config(tokenizer, dict, rope_parameters=rope, **shape)
+    vision = {"depth": 2, "hidden_size": 64, "intermediate_size": 64, "num_heads": 2}
+    vision |= {"out_hidden_size": 128, "initializer_range": 0.1}
+    config = getattr(hf, f"{kinds}Config")(
+        text_config=text,
+        vision_config=vision | ({} if hybrid else {"deepstack_visual_indexes": [0]}),
+        **{f"{name}_token_id": token for name, token in ids.items()},
+    )
+    size = {"shortest_edge": 64**2, "longest_edge": 4096**2}
+    hf.Qwen3VLProcessor(
+        hf.Qwen2VLImageProcessor(patch_size=16, size=size),
+        tokenizer,
+        hf.Qwen3VLVideoProcessor(),
+        chat_template=SEEING_TEMPLATE,
+    ).save_pretrained(folder)
+    return save(folder, tokenizer, config, getattr(hf, f"{kinds}ForConditionalGeneration"))

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from scorer.chat import requests as chat
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.protocol.api import ContentPart, FunctionCall, Message, ToolCall
+from scorer.text.template import message_text
 
 _LOGPROBS = "message.output_text.logprobs"
 _RESEND = "Send the whole conversation in `input`"
@@ -150,15 +151,15 @@ def _message(item: InputItem, param: str) -> Message:
 
     match item.type or ("item_reference" if item.id and not item.role else "message"):
         case "message":
-            return Message(needed("role"), _text(needed("content"), f"{param}.content"))
+            return Message(needed("role"), _content(needed("content"), f"{param}.content"))
         case "function_call":
             call = FunctionCall(needed("name"), needed("arguments"))
             return Message("assistant", tool_calls=[ToolCall(needed("call_id"), "function", call)])
         case "function_call_output":
-            output = _text(needed("output"), f"{param}.output")
+            output = _content(needed("output"), f"{param}.output")
             return Message("tool", output, tool_call_id=needed("call_id"))
         case "reasoning":
-            thought = _text(item.content or "", f"{param}.content")
+            thought = message_text(Message("user", _content(item.content or "", param)), param)
             return Message("assistant", reasoning_content=thought or None)
         case "item_reference":
             raise _needs_state(param, f"{_RESEND}. Clients do so if you set `store` to false.")
@@ -166,15 +167,18 @@ def _message(item: InputItem, param: str) -> Message:
             raise _unsupported(param, kind, "messages, reasoning, and function calls and outputs")
 
 
-def _text(content: str | list[ContentPart], param: str) -> str:
+def _content(content: str | list[ContentPart], param: str) -> str | list[ContentPart]:
+    def chats(part: ContentPart, where: str) -> ContentPart:
+        if part.type == "input_image":
+            _required(part.image_url, f"{where}.image_url")
+            return part
+        if part.type not in _TEXT_PARTS:
+            raise _unsupported(where, part.type, "text and images")
+        return ContentPart("text", _required(part.refusal or part.text, f"{where}.text"))
+
     if isinstance(content, str):
         return content
-    texts = []
-    for index, part in enumerate(content):
-        if part.type not in _TEXT_PARTS:
-            raise _unsupported(f"{param}[{index}]", part.type, "text parts")
-        texts.append(_required(part.refusal or part.text, f"{param}[{index}].text"))
-    return "\n".join(texts)
+    return [chats(part, f"{param}[{index}]") for index, part in enumerate(content)]
 
 
 def _tool(tool: FunctionTool, param: str) -> chat.Tool:

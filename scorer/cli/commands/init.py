@@ -16,8 +16,13 @@ from scorer.tables.input_file import InputFile
     "--text",
     "texts",
     multiple=True,
-    default=["text"],
-    help="The column to classify. May be repeated. Default: text.",
+    help="The column to classify. May be repeated. Default: text, unless there are images.",
+)
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    help="A column of images, or of their paths. May be repeated. A folder as INPUT needs none.",
 )
 @click.option(
     "--label",
@@ -42,13 +47,16 @@ from scorer.tables.input_file import InputFile
 def command(
     file: InputFile,
     texts: tuple[str, ...],
+    images: tuple[str, ...],
     labels: tuple[str, ...],
     tags: tuple[str, ...],
     shots: int,
     output: Path,
     overwrite: bool,
 ) -> None:
-    """Write a task from a labelled file. It needs no model.
+    """Write a task from a labelled file or folder. It needs no model.
+
+    A folder has images, in a subfolder for each label.
 
     Example: scorer init tickets.csv --text text --label label --output router.toml
     """
@@ -58,9 +66,11 @@ def command(
 
     options.check_output(output, "--output", [file.path], overwrite)
     labels = labels or (() if tags else ("label",))
-    read, one_of, many_of = (list(dict.fromkeys(given)) for given in (texts, labels, tags))
-    with open_table(file, [*read, *one_of, *many_of]) as table:
-        initial = initial_task(table, read, one_of, many_of, shots)
+    images = images or (("image",) if Path(file.path).is_dir() else ())
+    texts = texts or (() if images else ("text",))
+    read, seen, one_of, many_of = (list(dict.fromkeys(c)) for c in (texts, images, labels, tags))
+    with open_table(file, [*read, *seen, *one_of, *many_of]) as table:
+        initial = initial_task(table, read, seen, one_of, many_of, shots)
     write_whole(output, initial.text.encode())
 
     said = {name: _summary(n, name in initial.tagged) for name, n in initial.counts.items()}

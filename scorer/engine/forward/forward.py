@@ -66,6 +66,8 @@ class Forward:
             )
             for each in self.model.mixers
         ]
-        methods += [(each.module, "forward", each.forward) for each in self.fusions]
+        # The rotary kernel knows only one axis.
+        fusions = () if batch.axes else self.fusions
+        methods += [(each.module, "forward", each.forward) for each in fusions]
         with patch_methods(methods):
-            return self.model.forward(tables["tokens"], tables["positions"])
+            return self.model.forward(tables["tokens"], tables["positions"], batch)

@@ -60,7 +60,7 @@ def checked_kernels(model: Model, upload: Uploader) -> tuple[Forward, dict[str, 
             for f in fusions
         ]
         with torch.inference_mode(), patch_methods(methods):
-            model.forward(tables["tokens"], tables["positions"])
+            model.forward(tables["tokens"], tables["positions"], batch)
     kernels = {layer: kernel for layer, kernel in kernels.items() if kernel.name not in rejected}
     return Forward(model, kernels, [f for f in fusions if f.kernel not in rejected]), rejected
 

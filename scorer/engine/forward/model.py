@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from scorer.engine.forward.layers import Layer
+from scorer.engine.tree.messages import Pass
 
 MethodPatch = tuple[object, str, Callable[..., Any]]  # A module, the name of its method, and ours.
 
@@ -38,8 +39,8 @@ class Model(Protocol):
     mixers: list[Mixer]
     decoder: list[Any]  # Its decoder layers, or none if they were not found.
 
-    def forward(self, tokens: Any, positions: Any) -> Any:
-        """The final hidden state of each row."""
+    def forward(self, tokens: Any, positions: Any, batch: Pass) -> Any:
+        """The final hidden state of each row. Only the images and axes of `batch` count."""
 
     def logits(self, hidden: Any, rows: Any, ids: Any, most: int) -> Any:
         """Those at `[rows, ids]`, and the `most` largest of each row, are the ones to be read."""

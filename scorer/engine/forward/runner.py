@@ -70,7 +70,8 @@ class TreeRunner:
         self._check(batch)
         reads, graphs = head_tables(batch.reads), None if batch.state_requests else self._graphs
         states: list[bytes] = []
-        if graphs and not batch.depth and (replayed := graphs.replay(batch, reads)):
+        is_usual = batch.is_plain_text and not batch.depth
+        if graphs and is_usual and (replayed := graphs.replay(batch, reads)):
             hidden, tables = replayed
         else:
             tables = self.upload(self.forward.tables(batch) | reads | hidden_state_tables(batch))

@@ -32,6 +32,7 @@ from collections.abc import Hashable
 from scorer.engine.interface import Query, QueryResult
 from scorer.engine.tree.echo import EchoCollector
 from scorer.engine.tree.hidden_states import HiddenStateCollector
+from scorer.engine.tree.images import ImagePlaces
 from scorer.engine.tree.messages import Pass, PassResult, RowRead, Span
 from scorer.engine.tree.state_store import StateStore
 from scorer.engine.tree.store import Ints, PrefixStore
@@ -64,6 +65,7 @@ class Layout:
         # For each pass whose result is to come: a node, the index of its read, and its ids.
         self._awaited: deque[list[tuple[int, int, list[int]]]] = deque()
         self._hidden_states = HiddenStateCollector(query.state_requests)
+        self._images = ImagePlaces(query) if query.images else None
         self._echo = None if query.echo is None else EchoCollector(query.context, query.echo, store)
 
     @staticmethod
@@ -139,6 +141,8 @@ class Layout:
         batch.positions += [positions[entry] for entry in own]
         batch.spans.append(Span(self._path[:start].tobytes(), local, positions, ends, own))
 
+        if self._images:
+            self._images.mark(batch, first_row, range(start, stop))
         self._hidden_states.ask(batch, range(start, stop + (0 in nodes)), first_row)
         if self._states:
             self._states.forget([*self._path[stored:], *(self._node_slots[n] for n in nodes)])

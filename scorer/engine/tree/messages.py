@@ -58,6 +58,20 @@ class RowStateRequest(Struct, array_like=True):
     summed: bool
 
 
+class ImageRows(Struct, array_like=True):
+    serial: int
+    start: int
+    stop: int
+    before: int  # The image's embeddings that come before these rows.
+
+
+class RowAxes(Struct, array_like=True):
+    """Rotary positions that differ from the mask's, for the rows from `start` on."""
+
+    start: int
+    axes: list[list[int]]
+
+
 class Pass(Struct, array_like=True):
     tokens: list[int] = []
     positions: list[int] = []
@@ -67,6 +81,12 @@ class Pass(Struct, array_like=True):
     weights: list[bytes] = []
     depth: int | None = None  # The layers to run; None for all.
     lineage: Lineage | None = None  # For a model with recurrent layers.
+    images: list[ImageRows] = []
+    axes: list[RowAxes] = []
+
+    @property
+    def is_plain_text(self) -> bool:
+        return not (self.images or self.axes)
 
 
 class RowResult(Struct, array_like=True):

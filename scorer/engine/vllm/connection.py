@@ -4,14 +4,16 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from typing import Any
 
 from vllm.exceptions import VLLMClientError
 from vllm.inputs import tokens_input
 
 from scorer.engine.recent_prompts import RecentPrompts
+from scorer.engine.vllm.images import Images
 from scorer.errors import InvalidRequest, Unavailable
+from scorer.text.images import images_in
 
 _HEALTH_INTERVAL = 0.1
 _PING_INTERVAL = 1.0
@@ -27,6 +29,7 @@ class Connection:
         self.llm = llm
         self.dtype = str(llm.vllm_config.model_config.dtype).removeprefix("torch.")
         self.recent = RecentPrompts()
+        self.images: Images | None = None  # Set for a model that sees.
         self.reads_cache = True  # Unless start-up finds vLLM's prefix cache at fault.
         self._request_ids = itertools.count()
         self._death = asyncio.create_task(self._watch())
@@ -72,11 +75,16 @@ class Connection:
         if not self.reads_cache:
             params.skip_reading_prefix_cache = True
         with self._translated_errors():
-            tokens = tokens_input(prompt, cache_salt=cache_salt or None)
-            stream = self.llm.generate(tokens, params, request_id, **options)
-            async with aclosing(stream):
-                async for output in stream:
-                    yield output
+            async with AsyncExitStack() as prefill:
+                given = tokens_input(prompt, cache_salt=cache_salt or None)
+                if self.images and images_in(prompt):
+                    await prefill.enter_async_context(self.images.sending)
+                    given = await self.images.prompt_for_vllm(prompt, cache_salt or None)
+                stream = self.llm.generate(given, params, request_id, **options)
+                async with aclosing(stream):
+                    async for output in stream:
+                        await prefill.aclose()
+                        yield output
 
     async def call_worker(self, method: str, *args: object) -> Any:
         """Run a method of `ScorerWorker` between two of vLLM's steps."""

@@ -20,11 +20,14 @@ from scorer.engine.vllm import checkpoint, generation, parsers
 from scorer.engine.vllm.connection import Connection, WorkerFailed
 from scorer.engine.vllm.generation import echo_query, echo_step, end_tokens
 from scorer.engine.vllm.grammar import GrammarTrial
+from scorer.engine.vllm.images import Images
 from scorer.engine.vllm.log import VllmLog
 from scorer.engine.vllm.portable import PortablePath
 from scorer.engine.vllm.tree_setup import TreePass, TreePassRefused
+from scorer.engine.vllm.vision import family_of
 from scorer.errors import TooLong, Unavailable
 from scorer.runtime.trace import current_trace
+from scorer.settings import Settings
 from scorer.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -36,7 +39,7 @@ class VllmEngine:
         connection: Connection,
         portable: PortablePath,
         tree: TreePass | TreePassRefused,
-        tool_parser: str | None,
+        settings: Settings,
         vllm_log: VllmLog,
     ) -> None:
         config = connection.llm.vllm_config
@@ -44,6 +47,11 @@ class VllmEngine:
         if isinstance(tree, TreePass) and tree.opened.layers:
             longest = min(tree.scheduler.max_slots, model.max_model_len)
             hidden = HiddenShape(tree.opened.layers, model.get_hidden_size(), longest)
+        self._hf_tokenizer = checkpoint.tokenizer_of(connection.llm)
+        self.tokenizer = Tokenizer(self._hf_tokenizer)
+        vision = family_of(connection.llm, self.tokenizer, settings.max_image_tiles)
+        if not isinstance(vision, str):
+            connection.images = Images(connection.llm, vision, connection.call_worker)
         self.info = ModelInfo(
             model.served_model_name,
             model.max_model_len,
@@ -54,9 +62,8 @@ class VllmEngine:
             pass_tokens=config.scheduler_config.max_num_batched_tokens,
             max_sequences=config.scheduler_config.max_num_seqs,
             fingerprint=checkpoint.fingerprint_of(connection.llm),
+            vision=vision,
         )
-        self._hf_tokenizer = checkpoint.tokenizer_of(connection.llm)
-        self.tokenizer = Tokenizer(self._hf_tokenizer)
         self._end_tokens = end_tokens(model, self._hf_tokenizer)
         self.connection = connection
         self._on_cpu = config.device_config.device_type == "cpu"
@@ -70,6 +77,7 @@ class VllmEngine:
         )
         self._log = vllm_log
         self._grammar_trial = GrammarTrial(self._hf_tokenizer, self.info.vocab_size)
+        tool_parser = settings.tool_call_parser
         self._tool_parser = tool_parser or parsers.tool_parser_for(self.tokenizer)
         if tool_parser:  # One that does not suit the model fails now, not in a request.
             parsers.tool_parser_class(tool_parser)(self._hf_tokenizer)
@@ -83,10 +91,16 @@ class VllmEngine:
     async def _try_tree(self, query: Query) -> QueryResult | None:
         if self.tree and self._tree_is_cheaper(self.tree, query):
             try:
-                return await self.tree.read(query)
+                return await self._read_tree(self.tree, query)
             except WorkerFailed as failure:  # As a rule, it has run out of memory.
                 log.warning("A tree pass failed, so the portable path answers: %s", failure)
         return None
+
+    async def _read_tree(self, tree: TreeScheduler, query: Query) -> QueryResult:
+        if not (query.images and self.connection.images):
+            return await tree.read(query)
+        async with self.connection.images.encoded([image for _, image in query.images]):
+            return await tree.read(query)
 
     async def _read_hidden(self, query: Query) -> QueryResult:
         """Only the tree pass can, so there is nothing to fall back on."""
@@ -95,7 +109,7 @@ class VllmEngine:
             limit = f"{self.tree.max_slots:,} (--tree-cache-tokens)"
             raise TooLong("input", f"has more tokens than hidden states can be read for: {limit}.")
         try:
-            return await self.tree.read(query)
+            return await self._read_tree(self.tree, query)
         except WorkerFailed as failure:
             log.warning("A tree pass failed: %s", failure)
             raise Unavailable(
@@ -107,6 +121,8 @@ class VllmEngine:
             return False
         if len(query.trie) > 1 or query.settled is not None or query.echo is not None:
             return True  # vLLM would compute a part of the context again for every node.
+        if query.images:
+            return True  # vLLM would have them processed again.
         if not self._on_cpu:
             return self._tree_has_graphs  # One read either way, and vLLM's always has them.
         if tree.keeps_states:

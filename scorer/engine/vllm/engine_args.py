@@ -10,9 +10,10 @@ from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_
 from vllm.utils.flashinfer import has_flashinfer
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
-from scorer.engine.vllm import gpu_defaults, nvidia
+from scorer.engine.vllm import gpu_defaults, nvidia, vision
 from scorer.errors import ScorerError
 from scorer.settings import Settings
+from scorer.text.images import TILE_PIXELS
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _LONGEST_DEFAULT_CONTEXT = 32768
@@ -50,7 +51,6 @@ def engine_arguments(model: str, settings: Settings) -> Any:
             setattr(args, name, value)
 
     default("served_model_name", [model])
-    default("language_model_only", True)
     default("enable_prefix_caching", True)
     default("scheduling_policy", "priority")  # For `Sampling.low_priority`.
     args.dtype = settings.dtype or "auto"
@@ -59,6 +59,13 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     args.max_model_len = settings.max_model_len or min(
         shape.max_model_len, _LONGEST_DEFAULT_CONTEXT
     )
+    default("language_model_only", not _can_afford_to_see(args, shape))
+    if not args.language_model_only:
+        default("limit_mm_per_prompt", {"video": 0})
+        default("mm_processor_cache_gb", 0)  # It would hold pixels; embeddings are cached anyway.
+        default("skip_mm_profiling", current_platform.is_cpu())
+        if vision.FAMILIES.get(shape.architecture) is vision.Qwen3:  # What vLLM makes room for.
+            default("mm_processor_kwargs", {"max_pixels": settings.max_image_tiles * TILE_PIXELS})
     if shape.is_hybrid and args.enable_prefix_caching:
         default("prefix_match_unit", 1)
 
@@ -74,6 +81,16 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     if not shape.quantization and isinstance(args.hf_overrides, dict):
         args.hf_overrides = {"head_dtype": "float32", **args.hf_overrides}  # No false ties.
     return args
+
+
+def _can_afford_to_see(args: Any, shape: Any) -> bool:
+    """A default model is chosen for its text, and sees only if the card has room to spare."""
+    if shape.architecture not in vision.FAMILIES:
+        return False
+    memory = nvidia.gpu_memory(_workers(args)) if current_platform.is_cuda() else None
+    if not (memory and (known := gpu_defaults.DEFAULT_MODELS.get(args.model))):
+        return True
+    return gpu_defaults.fits(memory[0], known.with_tower(), args.max_model_len)
 
 
 def _workers(args: Any) -> int:
@@ -104,9 +121,10 @@ def _for_gpu(args: Any, shape: Any, settings: Settings, pass_tokens: int | None)
         os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
     memory = nvidia.gpu_memory(_workers(args)) if current_platform.is_cuda() else None
     free, total = memory or _ASSUMED_CARD
+    known = gpu_defaults.DEFAULT_MODELS.get(args.model) if memory else None
     plan = gpu_defaults.plan_memory(
         free,
-        (memory and gpu_defaults.DEFAULT_MODELS.get(args.model))
+        (known and (known if args.language_model_only else known.with_tower()))
         or gpu_defaults.Shape(shape.get_vocab_size(), shape.is_hybrid),
         pass_tokens,
         tree_pass=_workers(args) == 1 and not settings.no_tree_pass,

@@ -1,12 +1,13 @@
 """The defaults for a GPU, worked out from plain numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scorer.errors import ScorerError
 
 _MIB, _GIB = 2**20, 2**30
 _CUDA_CONTEXT = _GIB // 2  # Taken before vLLM starts to count.
 _VLLM_WORKSPACE = _GIB  # Activations and CUDA graphs, which come out of vLLM's share.
+_VISION = 2 * _GIB  # An allowance for a tower's weights, and its activations on the largest image.
 _MOST_SEQUENCES = 256
 _SAFE_HYBRID_SEQUENCES = 32  # The cache for one default context already has that many blocks.
 
@@ -20,6 +21,9 @@ class Shape:
     weights: int = 0
     token: int = 0  # Its keys and values.
     state: int = 0  # Of all the recurrent layers, for one sequence.
+
+    def with_tower(self) -> "Shape":
+        return replace(self, weights=self.weights + _VISION)
 
 
 # The largest first. In bfloat16, without their vision towers.
@@ -62,11 +66,15 @@ def plan_memory(
     )
 
 
+def fits(free: int, shape: Shape, context: int) -> bool:
+    """Whether it leaves vLLM's cache room for one context and a few states."""
+    needed = shape.weights + _VLLM_WORKSPACE + context * shape.token + 4 * shape.state
+    return plan_memory(free, shape).vllm_bytes >= needed
+
+
 def model_for_gpu(free: int, context: int) -> str:
-    """The largest that leaves vLLM's cache room for one context and a few states."""
     for name, shape in DEFAULT_MODELS.items():
-        needed = shape.weights + _VLLM_WORKSPACE + context * shape.token + 4 * shape.state
-        if plan_memory(free, shape).vllm_bytes >= needed:
+        if fits(free, shape, context):
             return name
     raise ScorerError(
         f"The GPU has {free / _GIB:.1f} GiB free, which is too little for {name} with {context:,} "

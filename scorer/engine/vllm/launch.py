@@ -124,7 +124,7 @@ async def _prepare(connection: "Connection", settings: Settings, vllm_log: VllmL
         tree = await open_tree_pass(connection, portable, settings)
     except TreePassRefused as refusal:
         tree = refusal
-    engine = VllmEngine(connection, portable, tree, settings.tool_call_parser, vllm_log)
+    engine = VllmEngine(connection, portable, tree, settings, vllm_log)
     log.info("Scoring by %s", engine.path_taken)
     return engine
 
@@ -148,7 +148,10 @@ def _explain(cause: str) -> ScorerError:
     if "max_num_seqs" in cause:
         remedy = "Give a lower --max-num-seqs."
     elif "memory" in cause.lower():
-        remedy = "Free some memory, or try a smaller --model or a lower --max-model-len."
+        remedy = (
+            "Free some memory, or try a smaller --model, a lower --max-model-len or, if the model "
+            "can see, --language-model-only."
+        )
     elif "nvcc" in cause or "ninja" in cause:
         remedy = (
             "A kernel needs CUDA's compiler. Install the CUDA toolkit and ninja, or avoid it with "

@@ -20,7 +20,7 @@ const REWORDED = {
 };
 const NEXT_STEPS = {
   context_length_exceeded: "", // The service names one.
-  body_too_large: "Shorten the text.",
+  body_too_large: "Shorten the text, or use a smaller picture.",
   indistinct_candidates: "Keep only one of them.",
   too_many_candidates: "Remove some.",
   too_many_candidate_tokens: "Remove or shorten some.",
@@ -47,6 +47,9 @@ function request() {
   remarks = [];
   if (isChat()) {
     const turns = { system: fields.system.value, user: fields.prompt.value, assistant: fields.prefill.value };
+    const detail = fields.detail.checked ? "high" : "low";
+    const shown = [...byId("pictures").querySelectorAll("img")].map(({ src }) => ({ type: "image_url", image_url: { url: src, detail } }));
+    if (shown.length) turns.user = [...shown, { type: "text", text: turns.user }];
     body.messages = Object.entries(turns)
       .filter(([role, content]) => content || role === "user")
       .map(([role, content]) => ({ role, content }));
@@ -90,8 +93,39 @@ function show(score, response) {
 function showKind() {
   for (const label of form.querySelectorAll(".chat")) label.hidden = !isChat();
   byId("prompt-label").textContent = isChat() ? "User message" : "Prompt";
+  byId("pictures").hidden = !isChat();
 }
 
+/** A picture belongs to the user's message, so it turns the form to a chat. */
+function addPicture(file) {
+  const reader = new FileReader();
+  const changed = () => ["change", "input"].forEach((name) => form.dispatchEvent(new Event(name)));
+  reader.onload = () => {
+    const image = Object.assign(element("img", ""), { src: reader.result, alt: file.name });
+    const remove = Object.assign(element("button", "", "Remove"), { type: "button" });
+    // It makes an earlier answer out of date, as any other field would.
+    const field = Object.assign(element("input", ""), { type: "hidden", name: "picture", value: Math.random() });
+    const figure = element("figure", "", image, remove, field);
+    remove.onclick = () => (figure.remove(), changed());
+    byId("pictures").append(figure);
+    fields.kind.value = "chat";
+    changed();
+  };
+  reader.readAsDataURL(file);
+}
+
+function takePictures(event, source) {
+  const files = [...source.files].filter((file) => file.type.startsWith("image/"));
+  // A spreadsheet offers copied cells both as text and as a picture.
+  if (!files.length || (event.type === "paste" && source.types.includes("text/plain"))) return;
+  event.preventDefault();
+  files.forEach(addPicture);
+}
+
+addEventListener("paste", (event) => takePictures(event, event.clipboardData));
+addEventListener("drop", (event) => takePictures(event, event.dataTransfer));
+addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+byId("chooser").addEventListener("change", (event) => (takePictures(event, event.target), (event.target.value = "")));
 form.addEventListener("change", showKind);
 addEventListener("pageshow", showKind);
 connect({ route: "v1/score", action: "Score", request, show, explain });

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sized
 
 from scorer.adapters import openai_decisions as openai
 from scorer.adapters import systemone
-from scorer.adapters.decisions import Answer, Decision, decide
+from scorer.adapters.decisions import Answer, Decision, State, decide
 from scorer.adapters.guard import check_text
 from scorer.predict.token_probe import states_for_fit
 from scorer.protocol.api import GuardRequest, GuardResult, GuardStates, GuardStatesRequest, Usage
@@ -15,7 +15,7 @@ from scorer.server.service import Service
 
 
 async def _decide(
-    service: Service, param: str, asked: Sized, read: Callable[[], tuple[str, list[Decision]]]
+    service: Service, param: str, asked: Sized, read: Callable[[], tuple[State, list[Decision]]]
 ) -> tuple[list[Answer], Usage]:
     """`read` gives the state and the questions."""
     service.model.check_item_count(asked, "questions")

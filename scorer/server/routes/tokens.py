@@ -14,6 +14,7 @@ from scorer.protocol.api import Message, TokenId
 from scorer.runtime.concurrency import run_in_thread
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
+from scorer.text.images import plain_ids
 from scorer.text.long_text import encode_in_parts
 
 _ID_BYTES, _SPELLING_BYTES = 6, 8  # Of one token in a reply.
@@ -65,7 +66,8 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
     variables = asked.chat_template_kwargs if asked.messages else None
     prompts = model.prompts.of_any_length()
     build = functools.partial(prompts.build, asked.prompt, asked.messages, variables)
-    text = (await run_in_thread(build, characters=size)).text
+    prompt = await run_in_thread(build, characters=size)
+    text = prompt.text
     bytes_each = _ID_BYTES + (_SPELLING_BYTES if asked.return_token_strs else 0)
     await model.admit(lambda estimate: estimate.add_listed([(text, 1)], bytes_each))
 
@@ -75,6 +77,10 @@ async def tokenize(service: Given[Service], asked: Given[TokenizeRequest]) -> To
         for part in encode_in_parts(model.tokenizer, text):
             current_budget().spent.add(reply_bytes=len(part) * bytes_each)
             ids += map(known.setdefault, part, part)
+        if prompt.images:
+            added = sum(len(image.shape.tokens) for image in prompt.images)
+            current_budget().spent.add(reply_bytes=added * bytes_each)
+            ids = plain_ids(prompts.as_context(prompt, ids))
         if asked.prompt is not None and asked.add_special_tokens:
             ids = model.tokenizer.with_bos(ids)
         show = functools.cache(lambda token: model.tokenizer.show([token]))

@@ -73,7 +73,7 @@ class ScorerWorker:
         reserved = opening.reserved_bytes + activation_bytes(self)
         model = VllmModel(self.model_runner.get_model(), self.vllm_config, self.device)
         self._tree = TreeRunner(model, msgspec.structs.replace(opening, reserved_bytes=reserved))
-        self._mask_check = MaskCheck(self._tree)
+        self._mask_check, self._images = MaskCheck(self._tree), model.images
         return msgspec.msgpack.encode(self._tree.opened)
 
     def close_tree_pass(self) -> None:
@@ -85,6 +85,12 @@ class ScorerWorker:
 
     def run_tree_pass(self, encoded: bytes) -> bytes:
         return msgspec.msgpack.encode(self._tree.run(_PASS.decode(encoded)))
+
+    def keep_images(self, serials: list[int]) -> None:
+        self._images.keep(serials)
+
+    def encode_image(self, serial: int, step: bytes) -> None:
+        self._images.encode(serial, step)
 
     def check_attention_mask(self, encoded: bytes, window: int | None) -> bytes:
         return msgspec.msgpack.encode(

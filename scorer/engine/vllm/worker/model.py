@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.logits_processor import LogitsProcessor
+from vllm.model_executor.models.interfaces import supports_multimodal
 
 from scorer.engine.forward.head import likeliest
 from scorer.engine.forward.model import Fusion, MethodPatch, patch_methods
+from scorer.engine.tree.messages import Pass
 from scorer.engine.vllm.worker.cpu_forwards import quicker_forwards
+from scorer.engine.vllm.worker.embeddings import ImageEmbeddings
 from scorer.engine.vllm.worker.llama_layer import LlamaLayer
 from scorer.engine.vllm.worker.mixers import NoMetadata, find_mixers
 
@@ -25,6 +28,9 @@ class VllmModel:
         self.vocab_size: int = shape.get_vocab_size()
         self.max_tokens: int = shape.max_model_len
         self.mixers = find_mixers(config)
+        self.images = ImageEmbeddings(model, config, device)
+        # A vision tower has layers and norms too.
+        self._language = model = model.get_language_model() if supports_multimodal(model) else model
         depth = shape.get_total_num_hidden_layers()
         lists = (each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
         self.decoder: list[Any] = next((list(each) for each in lists if len(each) == depth), [])
@@ -36,16 +42,22 @@ class VllmModel:
         }
         # A CPU's half-precision products give half-precision results.
         is_rough = self.like.is_cpu and shape.dtype != torch.float32
-        processors = (each for each in model.modules() if type(each) is LogitsProcessor)
+        processors = (each for each in self._model.modules() if type(each) is LogitsProcessor)
         self._rough = [each for each in processors if is_rough and each.head_dtype == torch.float32]
 
-    def forward(self, tokens: Any, positions: Any) -> Any:
+    def forward(self, tokens: Any, positions: Any, batch: Pass) -> Any:
         if self._config.model_config.uses_mrope:  # In a text, the three axes agree.
             positions = positions.repeat(3, 1)
+        for own in batch.axes:
+            positions[:, own.start : own.start + len(own.axes[0])] = positions.new_tensor(own.axes)
         rows = len(tokens)
         with set_forward_context(NoMetadata(), self._config, num_tokens=rows, skip_compiled=True):
+            merged = self.images.merged(tokens, batch) if batch.images else None
             return self._model(
-                input_ids=tokens, positions=positions, intermediate_tensors=None, inputs_embeds=None
+                input_ids=None if batch.images else tokens,
+                positions=positions,
+                intermediate_tensors=None,
+                inputs_embeds=merged,
             )
 
     def logits(self, hidden: Any, rows: Any, ids: Any, most: int) -> Any:
@@ -56,7 +68,7 @@ class VllmModel:
     def fusions(self) -> list[Fusion]:
         from scorer.engine.vllm.worker.fusions import find_fusions  # It imports Triton.
 
-        return find_fusions(self._model)
+        return find_fusions(self._language)
 
     def cpu_patches(self, read_layers: Collection[int | None]) -> list[MethodPatch]:
         forwards = dict(self._quicker)

@@ -6,8 +6,9 @@ from scorer.predict.compile import compile_guard, served_guard, threshold_of
 from scorer.predict.predictor import Input
 from scorer.protocol.api import GuardRequest, GuardResult, ScoreRequest
 from scorer.runtime.concurrency import run_in_thread
+from scorer.runtime.trace import current_trace
 from scorer.scoring.scorer import Scorer
-from scorer.tasks.task import INJECTION
+from scorer.tasks.task import GUARD, INJECTION
 
 
 async def check_text(scorer: Scorer, guard: ServiceGuard, request: GuardRequest) -> GuardResult:
@@ -20,11 +21,13 @@ async def check_text(scorer: Scorer, guard: ServiceGuard, request: GuardRequest)
         passages = ((span.start, span.end) for span in spans)
         text = await run_in_thread(lambda: redacted(request.text, passages), tokens=len(spans))
     assert found.method
+    flagged = probability >= threshold_of(task)
+    current_trace().verdicts.append((GUARD, flagged))
     return GuardResult(
         model=scorer.model.name,
         probability=probability,
         threshold=threshold_of(task),
-        flagged=probability >= threshold_of(task),
+        flagged=flagged,
         warnings=found.warnings,
         windows=found.windows or [],
         method=found.method,

@@ -12,6 +12,7 @@ from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
 from scorer.predict.task_cache import NOT_REMEMBERED, digest_if_large
+from scorer.protocol.api import Score
 from scorer.tables.table import Row
 from scorer.tasks.outline import Outline, ServedTask
 from scorer.tasks.task import Task
@@ -86,7 +87,7 @@ class Scoring:
             if isinstance(outcome, ScorerError) and outcome.code in _TASKS_FAULTS:
                 raise outcome
         if isinstance(self._task, ServedTask):
-            await _check_still_served(send, self._task.outline)
+            await _check_still_served(send, self._task.outline, outcomes)
         return outcomes
 
     async def _batch(self, send: Send, items: list[Item]) -> list[Outcome] | ScorerError:
@@ -114,12 +115,13 @@ class Scoring:
         return result
 
 
-async def _check_still_served(send: Send, outline: Outline) -> None:
-    """A service may restart between two batches, with another task under the name."""
+async def _check_still_served(send: Send, outline: Outline, outcomes: list[Outcome]) -> None:
+    """Only a reply shows which replica's task answered, and only the outline has the threshold."""
+    digests = {each.task.digest for each in outcomes if isinstance(each, Score) and each.task}
     (served,) = await send([SERVED_TASKS])
     if isinstance(served, ScorerError):
         raise served
-    if served.get(outline.name) != outline:
+    if digests - {outline.digest} or served.get(outline.name) != outline:
         raise ScorerError(f"The service changed its task {outline.name}. Serve the first again.")
 
 

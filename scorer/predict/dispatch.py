@@ -8,11 +8,10 @@ import msgspec
 from scorer.admission.budget import current_budget, reply_part
 from scorer.admission.cost import Estimate, TooCostly
 from scorer.errors import ErrorReply, InvalidRequest, Overloaded, ScorerError, Unavailable
-from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import state_reader
 from scorer.predict.hidden_states import States
 from scorer.predict.library import TaskLibrary, TaskLookup
-from scorer.predict.predictor import Input, Plan, Predictor
+from scorer.predict.predictor import Input, Plan
 from scorer.protocol.api import (
     BatchReply,
     BatchRequest,
@@ -28,7 +27,6 @@ from scorer.runtime.concurrency import map_together, raise_request_size, run_in_
 from scorer.scoring.prediction import Prediction
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.readouts import SINGLE
-from scorer.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -36,12 +34,9 @@ T = TypeVar("T")
 class Dispatcher:
     """Its methods take unchecked data, because a task needs to know which fields were sent."""
 
-    def __init__(self, scorer: Scorer, tasks: dict[str, Task], guard: ServiceGuard) -> None:
+    def __init__(self, scorer: Scorer, library: TaskLibrary) -> None:
         self._scorer, self._model = scorer, scorer.model
-        self._library = TaskLibrary(tasks, scorer, guard)
-
-    def served(self, name: str) -> Predictor:
-        return self._library.served(name)
+        self._library = library
 
     async def score(self, fields: Any) -> Score:
         return await self._score(fields, self._lookup([fields]))

@@ -10,6 +10,7 @@ from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_task, served_guard
 from scorer.predict.predictor import Predictor
+from scorer.predict.served import Served
 from scorer.predict.task_cache import DIGEST, TaskCache
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.parsing import parse_task
@@ -19,14 +20,26 @@ MAX_TASK_PARTS = 2**18
 
 
 class TaskLibrary:
-    """A service's tasks. One that was fitted on another model stops the start."""
+    """A service's tasks. Raises for one that was fitted on another model."""
 
-    def __init__(self, tasks: dict[str, Task], scorer: Scorer, guard: ServiceGuard) -> None:
-        self.tasks, self.guard, self.cache = tasks, guard, TaskCache()
+    def __init__(
+        self, tasks: dict[str, Task], scorer: Scorer, guard: ServiceGuard, sent: TaskCache
+    ) -> None:
+        self.tasks, self.guard, self.cache = tasks, guard, sent
         self.compile = partial(compile_task, scorer=scorer, guard=guard)
-        self.served = cache(lambda name: self.compile(tasks.get(name)))
-        for task in tasks.values():
-            task.check_fitted_on(scorer.model.served)
+        self.served = cache(self._compile_served)
+        for name, task in tasks.items():
+            try:
+                task.check_fitted_on(scorer.model.served)
+            except ScorerError as error:
+                raise ScorerError(
+                    f"Cannot serve {name}: {error.message}", code=error.code
+                ) from None
+
+    def _compile_served(self, name: str | None) -> Predictor:
+        if name is None:
+            return self.compile(None)
+        return Served(self.compile(task := self.tasks[name]), name, task)
 
 
 class TaskLookup:

@@ -197,12 +197,20 @@ class OutputScore(Struct, omit_defaults=True, kw_only=True):
     abstain_reason: AbstainReason | None = None
 
 
+class TaskVersion(Struct):
+    """The served task that answered. `digest` changes whenever its probabilities would."""
+
+    name: str
+    digest: str
+
+
 class Score(Struct, omit_defaults=True, kw_only=True):
     """The probability of each candidate, and how it came about."""
 
     id: str
     object: Literal["score"]
     model: str
+    task: TaskVersion | None = None
     choice: str
     probabilities: dict[str, float]
     candidate_mass: float

@@ -18,6 +18,10 @@ class Trace:
         self.paths: Counter[str] = Counter()
         self.computed_tokens = 0
         self.cached_tokens = 0
+        # The answers of served tasks, each as the labels of its metric.
+        self.choices: list[tuple[str, str, str]] = []
+        self.abstentions: list[tuple[str, str, str]] = []
+        self.verdicts: list[tuple[str, bool]] = []
         self._open: Counter[Stage] = Counter()
         self._since: dict[Stage, float] = {}
 

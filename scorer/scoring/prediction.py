@@ -17,6 +17,7 @@ from scorer.protocol.api import (
     OutputScore,
     OutputsScore,
     Score,
+    TaskVersion,
     TokenLogprob,
     Usage,
     WindowScore,
@@ -53,6 +54,7 @@ class Prediction:
     guard: str | None = None
     outputs: dict[str, OutputScore] | None = None  # If so, it has no probabilities of its own.
     log_odds: list[float] = field(default_factory=list)  # Of each document, if they were ranked.
+    task: TaskVersion | None = None
 
     @property
     def ranking(self) -> list[int]:
@@ -84,6 +86,7 @@ class Prediction:
             "id": f"score-{secrets.token_hex(12)}",
             "object": "score",
             "model": model,
+            "task": self.task,
             "usage": self.usage,
             "warnings": self.warnings,
         }

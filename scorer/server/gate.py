@@ -9,23 +9,21 @@ from typing import Any
 from litestar.datastructures import Headers
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from scorer.admission.budget import Admission
 from scorer.errors import Overloaded, ScorerError, Unavailable
 from scorer.runtime.cache_scope import scope_by_key, scope_by_salt
 from scorer.server import observe
-from scorer.server.access import Access
 from scorer.server.body import ClientLeft, read_json
 from scorer.server.events import end_stream_with
-from scorer.settings import Settings
+from scorer.server.reloading import Current
 
 _SEND_BYTES = 2**20
 
 
 class Gate:
-    def __init__(self, settings: Settings, access: Access, admission: Admission) -> None:
-        self._settings = settings
-        self._access = access
-        self._admission = admission
+    def __init__(self, current: Current) -> None:
+        self._current = current
+        self._settings = current.service.settings
+        self._admission = current.service.model.admission
         self._in_flight = 0
         observe.IN_FLIGHT.set_function(lambda: self._in_flight)
 
@@ -33,8 +31,9 @@ class Gate:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             method = scope.get("method")
             headers = Headers.from_scope(scope)
+            scope["state"]["service"] = self._current.service
             if method != "OPTIONS" and not scope["route_handler"].opt.get("public"):
-                scope_by_key(self._access.check(headers))
+                scope_by_key(self._current.access.check(headers))
             if method != "POST":
                 await app(scope, receive, send)
                 return

@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -29,6 +30,17 @@ IN_FLIGHT = Gauge("scorer_requests_in_flight", "Requests admitted and not yet fi
 QUEUED_TOKENS = Gauge("scorer_queued_tokens", "Tokens of the work that is waiting or running.")
 TOKENS = Counter("scorer_tokens", "Tokens computed, or found in a cache.", ["source"])
 READS = Counter("scorer_reads", "Queries answered, by the path they took.", ["path"])
+RELOADS = Counter("scorer_reloads", "Times that tasks and keys were read again.", ["result"])
+RELOAD_FAILED = Gauge("scorer_last_reload_failed", "1 from a failed reload until a good one.")
+GUARD_CHECKS = Counter("scorer_guard_checks", "A served guard's verdicts.", ["task", "flagged"])
+ABSTENTIONS = Counter(
+    "scorer_task_abstentions", "Answers that a served task declined.", ["task", "output", "reason"]
+)
+CHOICES = Counter("scorer_task_choices", "A served task's answers.", ["task", "output", "choice"])
+
+# Reloads may bring new labels without end.
+_MOST_SERIES, _LONGEST_LABEL = 1024, 100
+_series: dict[str, set[tuple[str, str]]] = defaultdict(set)
 
 
 def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
@@ -82,9 +94,31 @@ def _headers(trace: Trace, seconds: float) -> list[tuple[bytes, bytes]]:
     ]
 
 
+def record_reload(failed: bool) -> None:
+    RELOADS.labels("failed" if failed else "ok").inc()
+    RELOAD_FAILED.set(failed)
+
+
+def _bounded(task: str, output: str, value: str) -> tuple[str, str, str]:
+    known, series = _series[task], (output[:_LONGEST_LABEL], value[:_LONGEST_LABEL])
+    if len(known) < _MOST_SERIES:
+        known.add(series)
+    return (task, *series) if series in known else (task, "", "")
+
+
+def _record_answers(trace: Trace) -> None:
+    for metric, answers in ((CHOICES, trace.choices), (ABSTENTIONS, trace.abstentions)):
+        for labels in answers:
+            metric.labels(*_bounded(*labels)).inc()
+    for task, flagged in trace.verdicts:
+        GUARD_CHECKS.labels(task, str(flagged).lower()).inc()
+
+
 def record(route: str, status: int, seconds: float, trace: Trace) -> None:
     REQUESTS.labels(route, status).inc()
     LATENCY.labels(route).observe(seconds)
+    if status == 200:
+        _record_answers(trace)
     if trace.seconds["queue"] or trace.seconds["engine"]:  # It reached the model.
         for stage, spent in trace.seconds.items():
             STAGES.labels(stage).observe(spent)

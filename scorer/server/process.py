@@ -22,6 +22,7 @@ from scorer.server.access import Access
 from scorer.server.app import create_app
 from scorer.server.head import limited_protocol
 from scorer.server.logs import configure_logs
+from scorer.server.reloading import Current, Hangups
 from scorer.server.service import Service
 from scorer.settings import Settings, service_url
 from scorer.tasks.files import load_library
@@ -86,23 +87,30 @@ def _bind(host: str, port: int) -> socket.socket:
 async def _serve(
     settings: Settings, access: Access, tasks: dict[str, Task], listener: socket.socket
 ) -> None:
+    hangups = Hangups()
     engine = await start_engine(settings)
     try:
-        server = _Server(http_config(Service(settings, engine, tasks), access))
+        current = Current(Service(settings, engine, tasks), access)
+        server = _Server(http_config(current))
+
+        def stop() -> None:
+            server.should_exit = True
 
         async def stop_without_engine() -> None:
             await asyncio.wait([stopped])
             await asyncio.sleep(_LINGER)
-            server.should_exit = True
+            stop()
 
         stopped = asyncio.create_task(engine.stopped())
         watcher = asyncio.create_task(stop_without_engine())
+        reloads = asyncio.create_task(hangups.follow(current, stop))
         tune_process()
         _reuse_address(listener, True)
         listener.listen(2048)
         _announce(listener, access)
         await server.serve([listener])
         watcher.cancel()
+        reloads.cancel()
         await asyncio.sleep(0.1)  # Requests that outlasted the drain send their 503.
         if not stopped.cancel():
             raise ScorerError(f"The model's engine stopped. {stopped.result()}")
@@ -110,10 +118,11 @@ async def _serve(
         await engine.close()
 
 
-def http_config(service: Service, access: Access) -> uvicorn.Config:
+def http_config(current: Current) -> uvicorn.Config:
+    settings = current.service.settings
     return uvicorn.Config(
-        create_app(service, access),
-        http=limited_protocol(service.settings),
+        create_app(current),
+        http=limited_protocol(settings),
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -122,7 +131,7 @@ def http_config(service: Service, access: Access) -> uvicorn.Config:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # Longer than the usual balancer's, so that it closes first.
-        timeout_graceful_shutdown=round(service.settings.drain_timeout),
+        timeout_graceful_shutdown=round(settings.drain_timeout),
     )
 
 

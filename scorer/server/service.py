@@ -1,7 +1,9 @@
 """Everything that routes work with."""
 
 import asyncio
+import copy
 import importlib
+from typing import Self
 
 from scorer.adapters.rerank import Reranker
 from scorer.chat.handler import ChatHandler
@@ -10,6 +12,8 @@ from scorer.errors import InvalidRequest
 from scorer.guard.service_guard import Progress, ServiceGuard
 from scorer.model import Model
 from scorer.predict.dispatch import Dispatcher
+from scorer.predict.library import TaskLibrary
+from scorer.predict.task_cache import TaskCache
 from scorer.protocol.api import Source
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
@@ -22,19 +26,32 @@ from scorer.tasks.task import GUARD, Task
 class Service:
     def __init__(self, settings: Settings, engine: Engine, tasks: dict[str, Task]) -> None:
         self.settings = settings
-        recipe = load_task(recipe_for(f"{settings.model} {engine.info.name}"))
-        self.tasks = tasks = tasks if RERANK in tasks else tasks | {RERANK: recipe}
-        self.outlines = [outline_of(name, task) for name, task in tasks.items()]
         self.model = Model(engine, settings)
         self.scorer = Scorer(self.model, settings)
-        self.guard = ServiceGuard(tasks[GUARD], self.model, self._fit_guard)
-        self.dispatcher = Dispatcher(self.scorer, tasks, self.guard)
         self.chat = ChatHandler(self.model)
+        self.guard = ServiceGuard(tasks[GUARD], self.model, self._fit_guard)
+        self._serve(tasks, TaskCache())
+
+    def with_tasks(self, tasks: dict[str, Task]) -> Self:
+        """Another, which shares the model, the tasks that were sent, and any fit of the guard."""
+        other = copy.copy(self)
+        other.guard = copy.copy(self.guard)
+        other.guard.given = tasks[GUARD]
+        other._serve(tasks, self._library.cache)
+        return other
+
+    def _serve(self, tasks: dict[str, Task], sent: TaskCache) -> None:
+        if RERANK not in tasks:
+            recipe = recipe_for(f"{self.settings.model} {self.model.name}")
+            tasks = tasks | {RERANK: load_task(recipe)}
+        self.outlines = [outline_of(name, task) for name, task in tasks.items()]
+        self._library = TaskLibrary(tasks, self.scorer, self.guard, sent)
+        self.dispatcher = Dispatcher(self.scorer, self._library)
 
     def reranker(self) -> Reranker:
-        if not self.tasks[RERANK].ranks():
+        if not self._library.tasks[RERANK].ranks():
             raise InvalidRequest("The served task `rerank` has no [rerank] table. Rename it.")
-        return Reranker(self.model, self.dispatcher.served(RERANK))
+        return Reranker(self.model, self._library.served(RERANK))
 
     async def _fit_guard(self, source: Source, progress: Progress) -> Task:
         # It brings in scikit-learn, which takes a second and 100 MB. Most services never need it.

@@ -75,7 +75,10 @@ def test_a_task_gives_one_reply_served_inline_and_in_a_job(service, folder, name
         done = run("batch", rows, "--task", task, "-o", output, "--url", service.url)
         assert done.exit_code == 0, done.output
         replies += lines_of(output)
-    served, *others = ({k: v for k, v in r.items() if k not in ("id", "row")} for r in replies)
+    assert replies[0].pop("task")["name"] == name
+    served, *others = (
+        {k: v for k, v in r.items() if k not in ("id", "row", "task")} for r in replies
+    )
     assert others == [served] * 3
     if name == "guard":
         verdict = service.post("/v1/guard", **INPUT)

@@ -16,6 +16,7 @@ import uvloop
 from scorer.engine.interface import HiddenShape, ModelInfo, QueryResult, Step, Token
 from scorer.server.access import Access
 from scorer.server.process import http_config
+from scorer.server.reloading import Current
 from scorer.server.service import Service
 from scorer.settings import Settings
 from scorer.tasks.files import load_library
@@ -125,7 +126,7 @@ def scripted(engine=None, **flags):
     """A service in a thread of this process, with `Server`'s ways to call it."""
     settings, engine = Settings(drain_timeout=1, **flags), engine or CountingEngine()
     service = Service(settings, engine, load_library(settings.task))
-    server = uvicorn.Server(http_config(service, Access(settings)))
+    server = uvicorn.Server(http_config(Current(service, Access(settings))))
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
         url = str(httpx.URL("http://127.0.0.1", port=listener.getsockname()[1]))
         thread = threading.Thread(target=lambda: uvloop.run(server.serve([listener])))

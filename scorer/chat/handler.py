@@ -21,6 +21,7 @@ from scorer.model import Model
 from scorer.runtime.cache_scope import cache_salt
 from scorer.runtime.concurrency import run_in_thread
 from scorer.runtime.trace import current_trace
+from scorer.text.images import plain_ids
 from scorer.text.template import Prompt
 
 
@@ -93,7 +94,9 @@ class ChatHandler:
         if self._markers is None:
             return None
         start, end = self._markers
-        opened = self._model.tokenizer.show(prompt[-16:]).rstrip().endswith(start.rstrip())
+        opened = (
+            self._model.tokenizer.show(plain_ids(prompt[-16:])).rstrip().endswith(start.rstrip())
+        )
         return Thought(start, end, opened) if opened or thinking else None
 
 

@@ -92,7 +92,7 @@ class VllmClient:
 class VllmServer:
     """vLLM's own server, with the settings that help scorer wherever it can take them."""
 
-    def __init__(self, model, dtype, on_cpu):
+    def __init__(self, model, dtype, on_cpu, more_flags=()):
         self._folder = tempfile.TemporaryDirectory()
         folder = Path(self._folder.name)
         if "vllm" not in (builds := packages_distributions()["vllm"]):
@@ -111,6 +111,7 @@ class VllmServer:
             f"--port={self._port}",
             "--max-model-len=2048",
             "--disable-uvicorn-access-log",
+            *more_flags,
         ]
         env = {
             "PYTHONPATH": str(folder),

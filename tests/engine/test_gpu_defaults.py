@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from scorer.engine.vllm.gpu_defaults import DEFAULT_MODELS, Shape, model_for_gpu, plan_memory
+from scorer.engine.vllm.gpu_defaults import DEFAULT_MODELS, Shape, fits, model_for_gpu, plan_memory
 from scorer.errors import ScorerError
 from scorer.settings import Settings
 from tests.support import tiny_models
@@ -32,6 +32,8 @@ def test_the_default_fits_the_card(card, used, size):
     name = model_for_gpu(free, CONTEXT)
     assert name == f"Qwen/Qwen3.5-{size}"
     shape = DEFAULT_MODELS[name]
+    assert fits(free, shape.with_tower(), CONTEXT) == (card > 8)
+    shape = shape.with_tower() if card > 8 else shape
     plan = plan_memory(free, shape)
     assert plan.vllm_bytes + plan.tree_bytes + plan.reserved_bytes + GIB // 2 <= free
     assert plan.reserved_bytes > 2 * min(plan.pass_tokens, 1024) * 248_320 * 4

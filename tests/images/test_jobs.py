@@ -64,7 +64,7 @@ def test_paths_and_parquet_give_the_same_scores(qwen3_vl, photos, tmp_path):
     expected = [line["probabilities"]["red"] for line in scored]
     assert list(written["p(red)"]) == pytest.approx(expected, abs=1e-4) != expected[::-1]
     assert "no such file" in missing["error"]["message"] and "photo" in empty["error"]["message"]
-    assert cells_of(tmp_path / "b.csv")[0]["photo"] == '{"path":"x.png"}'
+    assert cells_of(tmp_path / "b.csv")[0]["photo"] == '{"bytes":null,"path":"x.png"}'
 
 
 def test_a_folder_of_splits_is_not_taken_for_labels(photos, tmp_path):

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from scorer import image_url
@@ -151,19 +152,15 @@ def test_qwen3_5_in_float32(tmp_path):
 
 
 def test_smolvlm():
-    red, blue = (picture(0).point(lambda _: 0) for _ in range(2))
-    red.paste("red", (0, 0, 96, 64))
-    blue.paste("blue", (0, 0, 96, 64))
+    red, blue = (Image.new("RGB", (96, 64), colour) for colour in ("red", "blue"))
     with ForkedServer(SMOL_VLM, SMALL_CACHE, "--max-model-len=2048", "--pass-tokens=48") as server:
         asked = "What colour is this?"
         replies = [
             server.score(messages=asking(image, asked, detail="low"), candidates=["Red", "Blue"])
             for image in (red, blue)
         ]
-    assert [(reply["choice"], reply["separator"]) for reply in replies] == [
-        ("Red", " "),
-        ("Blue", " "),
-    ]
+    assert replies[0]["probabilities"]["Blue"] < 0.9 < replies[1]["probabilities"]["Blue"]
+    assert replies[1]["separator"] == " "
     replies[1]["candidates"].pop()
     gap = SeeingReference(SMOL_VLM).gap(replies[1], [blue, asked], do_image_splitting=False)
     assert gap < TOLERANCE

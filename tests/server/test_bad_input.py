@@ -71,7 +71,7 @@ def chat(content, **fields):
         (
             chat([{"type": "image_url", "image_url": {"url": "x"}}]),
             "messages[0].content[0]",
-            ["image_url"],
+            ["reads only text"],
         ),
         (
             chat("Hi", chat_template_kwargs={"chat_template": "x"}),

@@ -129,7 +129,7 @@ def _ranking(task: Task, table: Rerank, scorer: Scorer) -> Ranking:
     model, template, by_likelihood = scorer.model, _template(task), task.candidates is None
     judge: Predictor = Candidates(scorer, template, Labels(task))
     if by_likelihood:
-        judge = QueryLikelihood(model, task.prompt or "", template, table.answer_weight)
+        judge = QueryLikelihood(model, task.prompt or "", template, table)
     takes_instruction = "instruction" in task.text_columns()
     return Ranking(model, judge, template, table, by_likelihood, takes_instruction)
 

@@ -33,6 +33,7 @@ class Input(NamedTuple):
     sent: Collection[str] = ()  # The fields that the caller gave, at their default values or not.
     context_ids: Sequence[int] = ()  # Tokens whose logprobs after the context a fit needs.
     cuts: Cuts = Cuts()
+    baseline: Sequence[float] = ()  # The logprobs of a query's tokens after an empty document.
 
     def with_values(self, changes: Mapping[str, Any]) -> "Input":
         return self._replace(values={**self.values, **changes})

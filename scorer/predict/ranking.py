@@ -11,7 +11,6 @@ from scorer.model import Model
 from scorer.predict.cost import NUMBER_BYTES, SCORE_BYTES
 from scorer.predict.predictor import Cuts, Input, Plan, Predictor
 from scorer.predict.templates import Template
-from scorer.protocol.api import Usage
 from scorer.runtime.concurrency import map_together, run_in_thread
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.scoring.probabilities import log_probabilities, softmax
@@ -27,7 +26,7 @@ _USUAL_CHARS_A_TOKEN = 4
 
 class Ranking(NamedTuple):
     """`judge` gives two probabilities for a `document`, and the second is that it is relevant.
-    With `has_baseline`, only its gain over an empty document counts."""
+    With `has_baseline`, it first judges an empty one, to compare the others with."""
 
     model: Model
     judge: Predictor
@@ -53,14 +52,17 @@ class Ranking(NamedTuple):
                 lambda: {text: self._cover(text, room, cuts) for text in distinct},
                 characters=sum(map(len, distinct)),
             )
-            texts = list(dict.fromkeys(chain([""] * self.has_baseline, *covers.values())))
+            empty = [await self._judged(asked, "")] if self.has_baseline else []
+            asked = asked._replace(baseline=empty[0].token_logprobs if empty else ())
+            texts = list(dict.fromkeys(chain(*covers.values())))
             judged = await map_together(lambda text: self._judged(asked, text), texts)
-            odds = {text: value for text, (value, _) in zip(texts, judged, strict=True)}
-            base, table = odds[""] if self.has_baseline else 0, self.table
+            odds = dict(zip(texts, map(_log_odds, judged), strict=True))
             best = {text: max(map(odds.__getitem__, cover)) for text, cover in covers.items()}
-            scores = [table.scale * (best[text] - base) + table.bias for text in documents]
+            scores = [self.table.scale * best[text] + self.table.bias for text in documents]
             shares = {str(index): softmax([0, score])[1] for index, score in enumerate(scores)}
-            return Prediction(shares, total_usage([used for _, used in judged]), log_odds=scores)
+            return Prediction(
+                shares, total_usage([p.usage for p in empty + judged]), log_odds=scores
+            )
 
         return Plan(count, run)
 
@@ -122,11 +124,14 @@ class Ranking(NamedTuple):
         windows = token_windows.windows(tokenizer, document, min(self.table.window_tokens, room))
         return list(islice(windows, cuts.windows))
 
-    async def _judged(self, asked: Input, text: str) -> tuple[float, Usage]:
+    async def _judged(self, asked: Input, text: str) -> Prediction:
         plan = await run_in_thread(lambda: self.judge.plan(asked.with_values({"document": text})))
-        prediction = await plan.run()
-        no, yes = log_probabilities(prediction.probabilities)
-        return yes - no, prediction.usage
+        return await plan.run()
+
+
+def _log_odds(judged: Prediction) -> float:
+    no, yes = log_probabilities(judged.probabilities)
+    return yes - no
 
 
 def _documents(values: Mapping[str, Any]) -> list[str]:

@@ -53,6 +53,7 @@ class Prediction:
     spans: list[FlaggedSpan] | None = None
     guard: str | None = None
     outputs: dict[str, OutputScore] | None = None  # If so, it has no probabilities of its own.
+    token_logprobs: list[float] = field(default_factory=list)  # Of a query, after a document.
     log_odds: list[float] = field(default_factory=list)  # Of each document, if they were ranked.
     task: TaskVersion | None = None
 

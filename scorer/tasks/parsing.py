@@ -117,8 +117,10 @@ def _check_rerank(task: Task, table: Rerank) -> None:
     if split(table.instruction_format)[1] != ["instruction"]:
         raise _invalid("needs one {instruction} in `rerank.instruction_format`")
     if task.candidates is not None:
-        if len(replace(task, rerank=None).fixed_labels() or ()) != 2 or table.answer_weight:
-            raise _invalid("needs two fixed `candidates` to rank by, and no `answer_weight`")
+        if len(replace(task, rerank=None).fixed_labels() or ()) != 2:
+            raise _invalid("needs two fixed `candidates` to rank by")
+        if table.answer_weight or table.overlap_weight:
+            raise _invalid("has `candidates`, so the weights in `rerank` have no meaning")
     elif task.prompt is None or named.index("query") < named.index("document"):
         raise _invalid("has no `candidates`, so it needs a `prompt` with {query} after {document}")
 

@@ -25,6 +25,7 @@ class Rerank(Struct, forbid_unknown_fields=True, omit_defaults=True):
     instruction_format: str = "{instruction}"  # What fills that placeholder, if there is one.
     window_tokens: Annotated[int, Meta(ge=32)] = 512
     answer_weight: Annotated[float, Meta(ge=0, le=100)] = 0.0
+    overlap_weight: Annotated[float, Meta(ge=0, le=100)] = 0.0
     scale: Annotated[float, Meta(gt=0, le=100)] = 1.0
     bias: Annotated[float, Meta(ge=-100, le=100)] = 0.0
 

@@ -7,7 +7,6 @@ DATA is a folder with trecqa_test.jsonl, whose rows have `query`, `documents`, `
 
 import argparse
 import math
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,15 +14,14 @@ from pathlib import Path
 import numpy as np
 
 from scorer.evaluation.ranking import rank_figures
-from scorer.tasks.files import load_task
 from tests.bench.classifier import scorer
 from tests.bench.peers import Http, VllmServer
 from tests.support.jobs import lines_of
+from tests.support.likelihood import by_formula, laid_out
 from tests.support.reference import TOLERANCE, FileTokenizer
 from tests.support.server import SMOL, Server
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-RECIPE = load_task("query-likelihood")
 
 
 def cross_encoder():
@@ -57,35 +55,22 @@ def quality(file, url, folder):
         print(f"{name}: MAP, MRR, nDCG, nDCG@10 {np.mean(each, axis=0).round(3)}")
 
 
-def laid_out(tokenizer, query, document):
-    """The context, the query, what follows it, and the tokens with which an answer may begin."""
-    opening = RECIPE.prompt.removeprefix("{instruction}").partition("{document}")[0]
-    context = tokenizer.encode(f"{opening}{document}\nQuestion:")
-    asked = tokenizer.encode(f" {query}")
-    own = set(tokenizer.encode(f" {document}")) - set(asked) if document else ()
-    return context, asked, tokenizer.encode("\nAnswer:"), sorted(own)
-
-
 def from_vllm(url, prompts):
-    """One request for each document gives its query's logprobs, and those of its next token."""
+    """One request for each document gives its query's logprobs, and the answer's mass."""
 
-    def evidence(parts):
+    def read(parts):
         context, asked, cue, own = parts
         body = {"prompt": context + asked + cue, "max_tokens": 1, "temperature": 0}
         body |= {"return_tokens_as_token_ids": True, "prompt_logprobs": 0}
         body |= {"logprobs": len(own), "logprob_token_ids": own} if own else {}
         (choice,) = Http(url).post("/v1/completions", body)["choices"]
-        read = choice["prompt_logprobs"][len(context) :]
-        likelihood = statistics.fmean(
-            at[str(t)]["logprob"] for at, t in zip(read, asked, strict=False)
-        )
+        places = zip(choice["prompt_logprobs"][len(context) :], asked, strict=False)
         after = choice["logprobs"]["top_logprobs"][0] if own else {}
         mass = sum(math.exp(after[f"token_id:{token}"]) for token in own)
-        return likelihood + RECIPE.rerank.answer_weight * math.log1p(mass / 1e-4)
+        return [at[str(token)]["logprob"] for at, token in places], mass
 
     with ThreadPoolExecutor(32) as pool:
-        base, *found = pool.map(evidence, prompts)
-    return [RECIPE.rerank.scale * (value - base) + RECIPE.rerank.bias for value in found]
+        return list(pool.map(read, prompts))
 
 
 def speed(file, url, model):
@@ -101,8 +86,12 @@ def speed(file, url, model):
             started = time.perf_counter()
             ranks = Http(url).post("/rerank", body | {"cache_salt": "new"})
             ours, started = time.perf_counter() - started, time.perf_counter()
-            expected = from_vllm(peer.url, prompts)
+            (baseline, _), *read = from_vllm(peer.url, prompts)
             theirs = time.perf_counter() - started
+            expected = [
+                by_formula(tokenizer, row["query"], text, logprobs, baseline, mass)
+                for text, (logprobs, mass) in zip(documents, read, strict=True)
+            ]
             gap = max(abs(rank["score"] - expected[rank["index"]]) for rank in ranks)
             assert gap < TOLERANCE, gap
             print(f"{name}: {ours:.1f} s, vLLM's server {theirs:.1f} s, largest gap {gap:.1e}")

@@ -1,18 +1,16 @@
 """The rerank routes on the real engine, against transformers."""
 
-import math
-
 import pytest
 
 from scorer import Client
-from scorer.tasks.files import load_task
 from scorer.text import token_windows
+from tests.support.likelihood import by_formula, laid_out
 from tests.support.reference import TOLERANCE
 from tests.support.scripted import scripted, smol_tokenizer
 from tests.support.texts import words
 
 QUERY = "What do owls eat?"
-DOCUMENTS = ["The ferry leaves at 9.", "Owls hunt mice and voles at night.", "Owls sleep by day."]
+DOCUMENTS = ["2 ferries leave at noon.", "Owls hunt mice and voles at night.", "Owls sleep by day."]
 
 
 def scores(server, documents=DOCUMENTS, query=QUERY, **fields):
@@ -21,19 +19,16 @@ def scores(server, documents=DOCUMENTS, query=QUERY, **fields):
 
 
 def test_a_plain_model_ranks_by_the_formula_in_the_docs(tree, reference):
-    opening = load_task("query-likelihood").prompt.partition("{document}")[0]
-    opening, encode = opening.removeprefix("{instruction}"), reference.tokenizer.encode
-    asked = encode(f" {QUERY}")
-
-    def evidence(document):
-        context = encode(f"{opening}{document}\nQuestion:")
-        after = reference.next_logprobs(context + asked + encode("\nAnswer:")).exp()
-        own = set(encode(f" {document}")) - set(asked) if document else ()
+    def log_odds(document, baseline=None):
+        context, asked, cue, own = laid_out(reference.tokenizer, QUERY, document)
+        after = reference.next_logprobs(context + asked + cue).exp()
+        logprobs = reference.token_logprobs(context, asked)
+        if baseline is None:
+            return logprobs
         mass = sum(after[token].item() for token in own)
-        likelihood = sum(reference.token_logprobs(context, asked)) / len(asked)
-        return likelihood + 0.3 * math.log(1 + mass / 1e-4)
+        return by_formula(reference.tokenizer, QUERY, document, logprobs, baseline, mass)
 
-    expected = [1.5 * (evidence(text) - evidence("")) - 5.7 for text in DOCUMENTS[:2]]
+    expected = [log_odds(text, baseline=log_odds("")) for text in DOCUMENTS[:2]]
     assert scores(tree, DOCUMENTS[:2], raw_scores=True) == pytest.approx(expected, abs=TOLERANCE)
     unrelated, answer = scores(tree, DOCUMENTS[:2])
     assert unrelated < 0.1 and 0.5 < answer < 1
@@ -129,7 +124,7 @@ def test_a_cut_prompt_fits_and_a_cut_document_is_admitted(service):
     body = {"query": QUERY, "documents": [words(60_000, 0)], "truncate_prompt_tokens": 300}
     whole = service.post("/v1/rerank", **body)["usage"]["total_tokens"]
     empty = service.post("/v1/rerank", query=QUERY, documents=[""])["usage"]["total_tokens"]
-    assert 280 < whole - empty <= 300
+    assert 280 < whole - empty // 2 <= 300
 
 
 @pytest.mark.parametrize(

@@ -58,8 +58,20 @@ scores = merged(prompts, fields(candidates=candidates), options) | fields(
 )
 generation = fields({"n": counts, "max_tokens": counts, "stream": st.booleans()})
 alternatives = st.sampled_from([0, 1, 20])
+ranked = fields(
+    {"instruction": texts, "max_tokens_per_doc": counts, "return_documents": st.booleans()},
+    query=texts,
+    documents=numbered(texts) | repeated(texts),
+)
 BODIES = {
-    "/v1/score": scores,
+    "/v1/score": scores | fields(queries=texts | numbered(texts), documents=numbered(texts)),
+    "/rerank": ranked | fields(query=texts, texts=numbered(texts), truncate=st.booleans()),
+    "/v1/rerank": ranked,
+    "/v2/rerank": ranked,
+    "/v1/responses": fields(
+        {"max_output_tokens": counts, "top_logprobs": alternatives, "stream": st.booleans()},
+        input=texts | messages,
+    ),
     "/v1/score/batch": merged(scores, fields(items=repeated(st.just({}))))
     | fields(items=repeated(scores)),
     "/v1/score/states": fields(task=tasks, inputs=repeated(fields(a=texts, b=numbered(texts)))),

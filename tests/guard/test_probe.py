@@ -61,7 +61,15 @@ def test_the_probability_is_the_files_formula_on_transformers_states(
             means = [states[: end + 1][-pool:].mean(axis=0) for end in range(len(states))]
             units += np.array(means) @ matrices[1].T
     scores, run_length = np.maximum(units, 0) @ readout["output"], readout["run"]
-    peak = np.convolve(scores, np.ones(run_length) / run_length, "valid").max()
+    starts = [start for start, _ in reference.tokenizer.backend_tokenizer.encode(text).offsets]
+    means = []
+    for first, start in enumerate(starts):  # A run grows until it has `run_chars`.
+        within = sum(later < start + readout.get("run_chars", 0) for later in starts[first:])
+        stop = first + min(max(within, run_length), 4 * run_length)
+        means.append(scores[first:stop].mean())
+        if stop >= len(scores):
+            break
+    peak = max(means)
 
     found = guard(tree, text, source=source)["probability"]
     expected = (peak - readout["level"]) / readout["scale"]

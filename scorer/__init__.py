@@ -6,7 +6,8 @@ from scorer.client.client import AsyncClient, Client
 from scorer.client.images import image_url
 from scorer.client.local import start
 from scorer.errors import ScorerError
-from scorer.protocol.api import GuardResult, Score
+from scorer.protocol.api import Score
+from scorer.protocol.guard import GuardResult
 
 if TYPE_CHECKING:
     from scorer.training.classifier import Classifier

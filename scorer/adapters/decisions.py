@@ -11,7 +11,8 @@ from scorer.admission.cost import Estimate
 from scorer.errors import InvalidRequest, TooLong
 from scorer.predict.multiple_choice import Wording, plan_question, question_size
 from scorer.predict.predictor import Input, Plan, for_each
-from scorer.protocol.api import ImageUrl, ScoreRequest, Usage
+from scorer.protocol.api import ScoreRequest, Usage
+from scorer.protocol.messages import ImageUrl
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.scoring.scorer import Scorer
 

@@ -4,7 +4,8 @@ from scorer.guard.redaction import redacted
 from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_guard, served_guard, threshold_of
 from scorer.predict.predictor import Input
-from scorer.protocol.api import GuardRequest, GuardResult, ScoreRequest
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.guard import GuardRequest, GuardResult
 from scorer.runtime.concurrency import run_in_thread
 from scorer.runtime.trace import current_trace
 from scorer.scoring.scorer import Scorer

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from scorer.adapters import decisions
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import ContentPart, ImageUrl, Usage
+from scorer.protocol.api import Usage
+from scorer.protocol.messages import ContentPart, ImageUrl
 from scorer.tasks.task import MAX_OPTIONS
 
 Content = str | list[ContentPart]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from scorer.errors import InvalidRequest
-from scorer.protocol.api import ImageUrl
+from scorer.protocol.messages import ImageUrl
 from scorer.settings import Settings
 from scorer.text.images import Image, ImageReader
 from scorer.text.tokenizer import Tokenizer

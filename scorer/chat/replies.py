@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from scorer.protocol.api import FunctionCall, ToolCall
+from scorer.protocol.messages import FunctionCall, ToolCall
 
 ChatFinish = Literal["stop", "length", "tool_calls"]
 

@@ -4,7 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from scorer.protocol.api import Message, TokenId
+from scorer.protocol.api import TokenId
+from scorer.protocol.messages import Message
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]

@@ -16,7 +16,7 @@ from scorer.chat.output_parser import OutputParser, Thought
 from scorer.chat.replies import ChatChunk, ChatChunkChoice, ChatDelta, ChatLogprobs
 from scorer.chat.requests import ChatRequest
 from scorer.chat.tools import Tools
-from scorer.protocol.api import ToolCall
+from scorer.protocol.messages import ToolCall
 from scorer.runtime.concurrency import run_in_thread
 from scorer.text.tokenizer import Tokenizer
 

@@ -13,7 +13,7 @@ from scorer.chat.loose_schemas import Detail, LooseSchema
 from scorer.chat.requests import ChatRequest, Tool, ToolChoice
 from scorer.engine.interface import Engine
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.protocol.api import FunctionCall, ToolCall
+from scorer.protocol.messages import FunctionCall, ToolCall
 
 log = logging.getLogger(__name__)
 

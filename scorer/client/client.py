@@ -13,7 +13,8 @@ import msgspec
 from scorer.client.arguments import Frame, batch_items, with_task_read
 from scorer.client.transport import RETRIES, TIMEOUT, AsyncTransport, Call, Transport, error_in
 from scorer.errors import ScorerError
-from scorer.protocol.api import BatchReply, GuardResult, Score, ServedModel, Source, score_in
+from scorer.protocol.api import BatchReply, Score, ServedModel, Source, score_in
+from scorer.protocol.guard import GuardResult
 from scorer.protocol.rerank import RerankReply, RerankResult
 from scorer.settings import DEFAULT_URL
 

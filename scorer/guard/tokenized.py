@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scorer.errors import InvalidRequest
 from scorer.guard.normalize import Normalized, normalize_text
 from scorer.model import Model
-from scorer.protocol.api import Message
+from scorer.protocol.messages import Message
 from scorer.text.tokenizer import Tokenizer
 
 WINDOW_TOKENS = 640

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from scorer.admission.cost import TOKEN_BYTES, Estimate, Pieces
-from scorer.protocol.api import ImageUrl, ScoreRequest
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.messages import ImageUrl
 from scorer.scoring.separator import separators
 from scorer.tasks.placeholders import split, text_of
 from scorer.tasks.task import Candidates, spellings_of

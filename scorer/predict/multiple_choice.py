@@ -15,7 +15,7 @@ from scorer.predict.candidates import Labels
 from scorer.predict.cost import PromptSize, Texts
 from scorer.predict.cross_references import refers_to_options
 from scorer.predict.predictor import Input, Plan
-from scorer.protocol.api import ContentPart, ImageUrl, Message
+from scorer.protocol.messages import ContentPart, ImageUrl, Message
 from scorer.runtime.concurrency import map_together, run_in_thread
 from scorer.scoring.prediction import Prediction, total_usage
 from scorer.scoring.probabilities import softmax

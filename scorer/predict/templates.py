@@ -9,7 +9,7 @@ import msgspec
 
 from scorer.predict.cost import PromptSize, Texts
 from scorer.predict.predictor import Input
-from scorer.protocol.api import ContentPart, ImageUrl, Message, images_of
+from scorer.protocol.messages import ContentPart, ImageUrl, Message, images_of
 from scorer.scoring.separator import automatic_separator, continued_text
 from scorer.tasks.placeholders import escaped, fill, filled_parts, split, text_of
 from scorer.tasks.task import Shot, Task, prompt_texts

@@ -14,7 +14,8 @@ from scorer.guard.stored import check_probe_suits
 from scorer.guard.tokenized import OVERLAP_TOKENS, WINDOW_TOKENS, TokenizedText
 from scorer.model import Model
 from scorer.predict.predictor import Input, Plan
-from scorer.protocol.api import GuardStates, ScoreRequest, Usage, WindowScore
+from scorer.protocol.api import ScoreRequest, Usage, WindowScore
+from scorer.protocol.guard import GuardStates
 from scorer.runtime.concurrency import map_together, run_in_thread
 from scorer.runtime.trace import current_trace
 from scorer.scoring.prediction import Prediction

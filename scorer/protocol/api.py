@@ -1,10 +1,11 @@
-"""The requests and replies of /v1/score and /v1/guard."""
+"""The requests and replies of /v1/score."""
 
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from msgspec import Meta, Struct, convert
 
 from scorer.errors import ErrorDetail, ErrorReply
+from scorer.protocol.messages import Message
 
 TokenId = Annotated[int, Meta(ge=0)]
 Source = Literal["tool_output", "user_prompt"]
@@ -35,65 +36,6 @@ class ServedModel(NamedTuple):
 
 def _known_to_differ(one: str | None, other: str | None) -> bool:
     return bool(one and other) and one != other
-
-
-Detail = Literal["auto", "low", "high", "original"]
-
-
-class ImageUrl(Struct, omit_defaults=True):
-    """`url` is a `data:` URL. With a `detail` of "low", the image is read as one tile."""
-
-    url: str
-    detail: Detail | None = None
-
-
-class ContentPart(Struct, omit_defaults=True):
-    """One part of a message's content: `text`, `refusal` or `image_url`."""
-
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-    image_url: ImageUrl | str | None = None
-    detail: Detail | None = None  # Where `image_url` is a text, as in the Responses API.
-
-    @property
-    def image(self) -> ImageUrl | None:
-        if self.type not in ("image_url", "input_image"):
-            return None
-        given = self.image_url
-        return ImageUrl(given, self.detail) if isinstance(given, str) else given
-
-
-class FunctionCall(Struct):
-    name: str
-    arguments: str
-
-
-class ToolCall(Struct):
-    id: str
-    type: Literal["function"]
-    function: FunctionCall
-
-
-Role = Literal["system", "developer", "user", "assistant", "tool"]
-
-
-class Message(Struct, omit_defaults=True):
-    """An OpenAI chat message. Other fields, which clients echo from replies, are ignored."""
-
-    role: Role
-    content: str | list[ContentPart] | None = None
-    name: str | None = None
-    tool_calls: list[ToolCall] | None = None
-    tool_call_id: str | None = None
-    reasoning_content: str | None = None
-    refusal: str | None = None  # Stands for the content, where there is none.
-    function_call: FunctionCall | None = None  # Refused, and not lost: send `tool_calls`.
-
-
-def images_of(messages: list[Message] | None) -> list[ImageUrl]:
-    parts = (p for m in messages or () if isinstance(m.content, list) for p in m.content)
-    return [image for part in parts if (image := part.image)]
 
 
 class ScoreRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -313,45 +255,3 @@ class StatesReply(Struct):
     mean_layers: list[int]
     last_layers: list[int]
     data: list[InputStates]
-
-
-class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    text: str
-    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
-    model: str | None = None
-    cache_salt: str | None = None
-    source: Source = "tool_output"
-    redact: bool = False
-
-
-class GuardResult(Struct):
-    """`probability` is the highest window's. The text is flagged if it reaches `threshold`.
-    `text` is the text without its `spans`, if `redact` asked for it."""
-
-    model: str
-    probability: float
-    threshold: float
-    flagged: bool
-    warnings: list[Notice]
-    windows: list[WindowScore]
-    method: GuardMethod = "question"
-    spans: list[FlaggedSpan] = []
-    text: str | None = None
-
-
-class GuardStatesRequest(Struct, forbid_unknown_fields=True):
-    text: Annotated[str, Meta(min_length=1, max_length=4096)]
-    cache_salt: str | None = None
-
-
-class GuardStates(Struct):
-    """What a probe reads in a text's first window. `states` is little-endian float16, with a row
-    for each token that holds its `layers` side by side. `starts` are the tokens' offsets."""
-
-    model: str
-    precision: str
-    opening: str
-    layers: list[int]
-    starts: list[int]
-    states: bytes
-    fingerprint: str | None = None  # Of the weights.

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from scorer.protocol.api import Message, ScoreRequest
+from scorer.protocol.api import ScoreRequest
+from scorer.protocol.messages import Message
 
 _UNSPACED_SCRIPT = re.compile(
     "["

@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import ScoreRequest, images_of
+from scorer.protocol.api import ScoreRequest
 from scorer.protocol.decoding import convert
+from scorer.protocol.messages import images_of
 from scorer.tasks.fit import Fit
 from scorer.tasks.output import Output
 from scorer.tasks.placeholders import split, text_of

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest
-from scorer.protocol.api import LabelsAre, Message, ScoreRequest, ServedModel, Source, images_of
+from scorer.protocol.api import LabelsAre, ScoreRequest, ServedModel, Source
+from scorer.protocol.messages import Message, images_of
 from scorer.tasks.fit import Abstain, Fit
 from scorer.tasks.output import Candidates as Candidates
 from scorer.tasks.output import Output

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scorer.protocol.api import Message
+from scorer.protocol.messages import Message
 
 
 def describe_tools(tools: list[dict[str, Any]]) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol, Self
 
 from scorer.errors import InvalidRequest
-from scorer.protocol.api import ImageUrl
+from scorer.protocol.messages import ImageUrl
 from scorer.runtime.cache_scope import cache_salt
 from scorer.text.pixels import PARAM, Header, invalid_image, read_header
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from scorer.errors import InvalidRequest, TooLong
-from scorer.protocol.api import Message, images_of
+from scorer.protocol.messages import Message, images_of
 from scorer.text.images import Image, ImageReader, ImageStart, expanded
 from scorer.text.template import ChatTemplate, Prompt, message_text, part_text
 from scorer.text.tokenizer import Tokenizer

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scorer.errors import InvalidRequest, quoted
-from scorer.protocol.api import ContentPart, FunctionCall, Message, Role, ToolCall
+from scorer.protocol.messages import ContentPart, FunctionCall, Message, Role, ToolCall
 from scorer.text.as_plain_text import describe_tools, spell_call, with_names_written
 from scorer.text.images import Image
 from scorer.text.tokenizer import Tokenizer, any_of

@@ -7,7 +7,7 @@ import pytest
 
 from scorer.errors import ScorerError
 from scorer.guard.stored import SHIPPED
-from scorer.protocol.api import GuardStates
+from scorer.protocol.guard import GuardStates
 from scorer.tasks.files import load_task
 from scorer.training.probe import corpus, held_out, network, samples
 from scorer.training.probe import fit as guard_fit

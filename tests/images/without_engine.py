@@ -25,7 +25,7 @@ async def largest_gap(folder, config, model):
     from scorer.engine.vllm.images import Images
     from scorer.engine.vllm.vision import family_of
     from scorer.engine.vllm.worker.model import VllmModel
-    from scorer.protocol.api import Message
+    from scorer.protocol.messages import Message
     from scorer.text.checkpoint import load_tokenizer
     from scorer.text.images import ImageReader
     from scorer.text.prompt_builder import PromptBuilder

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorer.errors import InvalidRequest
-from scorer.protocol.api import ContentPart, FunctionCall, Message, ToolCall
+from scorer.protocol.messages import ContentPart, FunctionCall, Message, ToolCall
 from scorer.scoring.join import join
 from scorer.scoring.separator import automatic_separator
 from scorer.text.template import ChatTemplate

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from scorer.chat import requests as chat
 from scorer.errors import InvalidRequest, ScorerError, quoted
-from scorer.protocol.api import ContentPart, FunctionCall, Message, ToolCall
+from scorer.protocol.messages import ContentPart, FunctionCall, Message, ToolCall
 from scorer.text.template import message_text
 
 _LOGPROBS = "message.output_text.logprobs"

@@ -18,7 +18,8 @@ from scorer.errors import ScorerError
 from scorer.guard.hooks.events import Agent, answer_event
 from scorer.guard.hooks.finding import Checker, Reply
 from scorer.guard.hooks.settings import INSTRUCTIONS, hook_settings
-from scorer.protocol.api import FlaggedSpan, GuardResult, Source, WindowScore
+from scorer.protocol.api import FlaggedSpan, Source, WindowScore
+from scorer.protocol.guard import GuardResult
 from scorer.text.charset import decode, is_damaged
 
 CLEAN, FLAGGED, UNCHECKED = 0, 1, 2

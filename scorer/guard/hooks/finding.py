@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scorer.guard.hooks.output import has_media, text_of
-from scorer.protocol.api import GuardResult, Source
+from scorer.protocol.api import Source
+from scorer.protocol.guard import GuardResult
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from scorer.adapters import systemone
 from scorer.adapters.decisions import Answer, Decision, State, decide
 from scorer.adapters.guard import check_text
 from scorer.predict.token_probe import states_for_fit
-from scorer.protocol.api import GuardRequest, GuardResult, GuardStates, GuardStatesRequest, Usage
+from scorer.protocol.api import Usage
+from scorer.protocol.guard import GuardRequest, GuardResult, GuardStates, GuardStatesRequest
 from scorer.runtime.concurrency import run_in_thread
 from scorer.server.failures import ErrorFormat
 from scorer.server.handlers import Given, post

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from scorer.admission.budget import current_budget
 from scorer.admission.cost import Estimate
-from scorer.protocol.api import Message, TokenId
+from scorer.protocol.api import TokenId
+from scorer.protocol.messages import Message
 from scorer.runtime.concurrency import run_in_thread
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service

@@ -13,7 +13,8 @@ from scorer.client.local import Address
 from scorer.client.transport import AsyncTransport, Call
 from scorer.errors import ScorerError
 from scorer.jobs.driver import progress
-from scorer.protocol.api import GuardStates, Source
+from scorer.protocol.api import Source
+from scorer.protocol.guard import GuardStates
 from scorer.runtime.concurrency import map_together
 from scorer.tasks.files import load_task
 from scorer.tasks.readouts import WEIGHT, Probe, ProbeFit

@@ -7,14 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from scorer.datasets.tag_cells import flag_in
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.jobs.items import open_rows
 from scorer.tables.input_file import InputFile
 from scorer.tables.python_text import structure_in
-from scorer.tables.records import lacking_value
+from scorer.tables.records import lacking_value, loose
 from scorer.tables.table import Row, Table
 from scorer.tasks.task import Task
+
+_WORDS = {"yes": 1.0, "true": 1.0, "relevant": 1.0, "no": 0.0, "false": 0.0, "irrelevant": 0.0}
 
 
 class Graded:
@@ -52,11 +53,11 @@ class Graded:
         with suppress(ValueError, TypeError, OverflowError):
             if math.isfinite(number := float(value)):
                 return max(number, 0.0)
-        if not isinstance(value, str) or (flag := flag_in(value, "relevant")) is None:
+        if (grade := _WORDS.get(loose(str(value)))) is None:
             raise InvalidRequest(
                 f"`{self._column}` holds {quoted(str(value))}. A grade is a number, yes or no."
             )
-        return float(flag)
+        return grade
 
 
 @contextmanager

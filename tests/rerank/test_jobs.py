@@ -60,11 +60,12 @@ def test_lists_and_pairs_are_evaluated_alike(qwen3, tmp_path):
 
 
 def test_a_bad_row_fails_alone(qwen3, tmp_path):
-    rows = [ROWS[0], ROWS[0] | {"documents": []}, ROWS[0] | {"labels": [1]}]
+    faults = {"documents": []}, {"labels": [1]}, {"labels": ["n/a", 1, 0, 0]}
+    rows = [ROWS[0], *(ROWS[0] | fault for fault in faults)]
     file, options = as_csv(tmp_path / "in.csv", rows), ["--task=rerank", "--url", qwen3.url]
     assert run("batch", file, "-o", tmp_path / "out.csv", *options).exit_code == 1
-    good, empty, _ = csv.DictReader((tmp_path / "out.csv").open(encoding="utf-8-sig"))
+    good, empty, *_ = csv.DictReader((tmp_path / "out.csv").open(encoding="utf-8-sig"))
     assert json.loads(good["ranking"])[0] == int(good["choice"])
     assert empty["error"] == "`documents` is empty."
-    assert json.loads(run("eval", file, "--json", *options).stdout)["errors"] == 2
+    assert json.loads(run("eval", file, "--json", *options).stdout)["errors"] == 3
     assert "only in `batch` and `eval`" in run("compare", file, *options, "--task=rerank").stderr

@@ -36,6 +36,7 @@ spec:
           args:
             - serve
             - --model=HuggingFaceTB/SmolLM2-360M-Instruct
+            - --revision=main  # Put a commit here, or a new pod may get weights that refuse your fits.
             - --api-key-file=/etc/scorer/secret/keys
             - --task=router=/etc/scorer/tasks/router.toml
             - --drain-timeout=60

@@ -10,17 +10,22 @@ from typing import Any
 from scorer.errors import InvalidRequest, quoted
 
 _LARGEST_FILE = 2**27
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def image_url(image: str | os.PathLike[str] | bytes | Any) -> str:
-    """A `data:` URL for a file's path, a file's bytes, or an image of Pillow's."""
+    """A `data:` URL for a file's path, an open file or its bytes, or an image of Pillow's."""
     kind = None
     if isinstance(image, str | os.PathLike):
         kind, image = mimetypes.guess_type(image)[0], image_file(Path(image))
-    elif not isinstance(image, bytes):
-        exif, image = image.getexif(), image.convert("RGB") if image.mode == "CMYK" else image
-        image.save(saved := io.BytesIO(), "PNG", exif=exif)
+    elif hasattr(image, "getexif"):
+        kind = "image/png" if image.mode in _PNG_MODES else "image/tiff"
+        exif = image.getexif()
+        image = image if image.mode in (*_PNG_MODES, "I", "F") else image.convert("RGBA")
+        image.save(saved := io.BytesIO(), kind.removeprefix("image/"), exif=exif)
         image = saved.getvalue()
+    elif hasattr(image, "read"):
+        image = image.read()
     return f"data:{kind or 'image/png'};base64,{base64.b64encode(image).decode()}"
 
 

@@ -43,7 +43,8 @@ class RankEvaluation:
             return
         self.tally.add(row.number, None, outcome.warnings)
         is_pair = row.values.get("documents") in (None, "")
-        found = self._queries[str(row.values["query"]).strip() if is_pair else row.number]
+        asked = tuple(str(row.values.get(name) or "").strip() for name in ("query", "instruction"))
+        found = self._queries[asked if is_pair else row.number]
         for pair in zip(outcome.probabilities.values(), grades, strict=True):
             found.extend(pair)
 

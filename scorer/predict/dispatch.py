@@ -1,6 +1,7 @@
 """Takes score requests as they were sent, alone or in a batch, to their predictors."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import msgspec
@@ -51,11 +52,15 @@ class Dispatcher:
         def whole(item: Any) -> Any:
             return defaults | item if isinstance(item, dict) else item
 
+        def plan_item(item: Any) -> Plan[Prediction]:
+            _scope(fields := whole(item))  # An image is encoded again under each salt.
+            return self._plan(fields, lookup)
+
         def count(estimate: Estimate) -> None:
             # Every item is checked with the defaults in it, even one that fails. A task, only once.
             repeated = len(msgspec.json.encode(defaults | {"task": None})) * len(items)
             self._model.estimate(lambda checking: checking.add(characters=repeated))
-            _count_items(estimate, lambda item: self._plan(whole(item), lookup), items)
+            copy_context().run(_count_items, estimate, plan_item, items)
 
         async def score_item(item: Any) -> Score | ErrorReply:
             outcome = await _or_own_error(self._score(whole(item), lookup))
@@ -108,12 +113,16 @@ class Dispatcher:
         return predictor.plan(Input(request, request.input or {}, sent))
 
     async def _score(self, fields: Any, lookup: TaskLookup) -> Score:
-        scope_by_salt(isinstance(fields, dict) and fields.get("cache_salt"))
+        _scope(fields)
         plan = await run_in_thread(lambda: self._plan(fields, lookup))
         # A raw prompt is just one query, which is admitted at its exact size.
         if fields.get("task") is not None or (self._model.can_see and "messages" in fields):
             await self._model.admit(plan.count)
         return (await plan.run()).reply(self._model.name)
+
+
+def _scope(fields: Any) -> None:
+    scope_by_salt(isinstance(fields, dict) and fields.get("cache_salt"))
 
 
 def _count_items(estimate: Estimate, plan: Callable[[T], Plan[Any]], items: Sequence[T]) -> None:

@@ -9,14 +9,16 @@ from scorer.admission.cost import TooCostly
 from scorer.errors import InvalidRequest, ScorerError, quoted
 from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_task, served_guard
-from scorer.predict.predictor import Predictor
+from scorer.predict.predictor import Input, Predictor
 from scorer.predict.served import Served
 from scorer.predict.task_cache import DIGEST, TaskCache
+from scorer.protocol.api import ScoreRequest
 from scorer.scoring.scorer import Scorer
 from scorer.tasks.parsing import parse_task
 from scorer.tasks.task import GUARD, Task
 
 MAX_TASK_PARTS = 2**18
+_ANY_INPUTS_FAULTS = ("unfitted_guard", "no_hidden_states", "fitted_on_another_model")
 
 
 class TaskLibrary:
@@ -35,6 +37,18 @@ class TaskLibrary:
                 raise ScorerError(
                     f"Cannot serve {name}: {error.message}", code=error.code
                 ) from None
+
+    def check(self, name: str, earlier: Task) -> None:
+        """Raises for a task that could answer nothing, before it takes a working one's place."""
+        task = self.tasks[name]
+        if earlier.ranks() and not task.ranks():
+            raise ScorerError(f"Cannot serve {name}: It no longer has a [rerank] table.")
+        try:
+            given = Input(ScoreRequest(), dict.fromkeys(task.columns(), ""))
+            TaskLookup(self).predictor(name).plan(given)
+        except ScorerError as error:
+            if error.code in _ANY_INPUTS_FAULTS:
+                raise ScorerError(f"Cannot serve {name}: {error.message}") from None
 
     def _compile_served(self, name: str | None) -> Predictor:
         if name is None:

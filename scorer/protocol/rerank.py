@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=0)]  # As in vLLM, 0 sets no limit.
+Count = Annotated[int, Meta(ge=0, le=2**31)]  # As in vLLM, 0 sets no limit.
 Texts = str | list[str]
 
 

@@ -35,7 +35,8 @@ async def read_json(receive: Receive, headers: Mapping[str, str], settings: Sett
     if (encoding := headers.get("content-encoding", "").strip().lower()) not in ("", "identity"):
         body = await asyncio.to_thread(_decompress, body, encoding, limit)
         current_budget().hold_body(len(body))
-    note_request_size(len(body))
+    # Even a small image may be slow to open.
+    note_request_size(max(len(body), limit * (b";base64," in body)))
     return await run_in_thread(
         lambda: parse_json(body, settings.max_nesting, settings.max_json_parts)
     )

@@ -8,6 +8,7 @@ import msgspec
 from litestar import Response
 from litestar.types import Receive, Scope, Send
 
+from scorer.chat.responses.replies import ResponseErrorEvent
 from scorer.errors import for_user
 
 T = TypeVar("T")
@@ -40,13 +41,15 @@ class EventStream(Response[T]):
                 async for event in events:
                     await _send_event(send, event)
             except Exception as failure:
-                await end_stream_with(failure, send)
+                await end_stream_with(failure, scope, send)
             else:
                 await _send_event(send, msgspec.Raw(b"[DONE]"), last=True)
 
 
-async def end_stream_with(failure: BaseException, send: Send) -> None:
-    await _send_event(send, for_user(failure).reply(), last=True)
+async def end_stream_with(failure: BaseException, scope: Scope, send: Send) -> None:
+    reply = for_user(failure).reply()
+    is_typed = scope["path"].rstrip("/") == "/v1/responses"
+    await _send_event(send, ResponseErrorEvent.of(reply.error) if is_typed else reply, last=True)
 
 
 async def _send_event(send: Send, event: object, last: bool = False) -> None:

@@ -106,7 +106,7 @@ class Gate:
             return
         if not reply.started:
             raise failure
-        await end_stream_with(failure, reply.send)
+        await end_stream_with(failure, scope, reply.send)
 
 
 class _Reply:

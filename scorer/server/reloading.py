@@ -14,6 +14,8 @@ from scorer.tasks.files import load_library
 
 log = logging.getLogger(__name__)
 
+_LOOK = 2.0  # Seconds.
+
 
 class Current:
     """A request takes both as it begins, and keeps them to its end."""
@@ -54,9 +56,14 @@ class Hangups:
         if os.name == "posix":
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._came.set)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
-        while await self._came.wait():
+        while True:
+            try:
+                await asyncio.wait_for(self._came.wait(), _LOOK if self._had_terminal else None)
+            except TimeoutError:  # One that outlives its terminal was meant to.
+                self._had_terminal = os.isatty(2)
+                continue
             self._came.clear()
-            if self._had_terminal and not os.isatty(2):  # Then the signal has its old meaning.
+            if self._had_terminal and not os.isatty(2):  # Its terminal has just closed.
                 stop()
                 return
             await current.reload()

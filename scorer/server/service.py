@@ -38,6 +38,9 @@ class Service:
         other.guard = copy.copy(self.guard)
         other.guard.given = tasks[GUARD]
         other._serve(tasks, self._library.cache)
+        for name, task in tasks.items():
+            if task != (earlier := self._library.tasks[name]):
+                other._library.check(name, earlier)
         return other
 
     def _serve(self, tasks: dict[str, Task], sent: TaskCache) -> None:

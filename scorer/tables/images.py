@@ -1,6 +1,7 @@
 """Images in a table: a folder of them as rows, and those that a Parquet file holds."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,7 @@ class EmbeddedImage(dict[str, Any]):
 
 def list_folder(folder: Path, listing: Path) -> None:
     """Writes JSON Lines, with each `image`, and the name of its subfolder as `label`."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir())
-    images = sorted(
-        path.parts
-        for path in found
-        if path.suffix.lower() in _SUFFIXES and not any(p.startswith(".") for p in path.parts)
-    )
+    images = sorted(path.relative_to(folder).parts for path in _images_in(folder, above=set()))
     if not images:
         raise Unreadable("It is a folder, and has no images.")
     if all(parts[0].lower() in _SPLITS for parts in images):
@@ -33,3 +29,14 @@ def list_folder(folder: Path, listing: Path) -> None:
         )
     rows = ({"image": "/".join(p), "label": p[0] if len(p) > 1 else None} for p in images)
     listing.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def _images_in(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """Follows a link, unless it leads back up."""
+    for path in folder.iterdir():
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        if not path.is_dir():
+            yield from [path] * (path.suffix.lower() in _SUFFIXES)
+        elif path.resolve() not in (inside := above | {folder.resolve()}):
+            yield from _images_in(path, inside)

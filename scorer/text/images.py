@@ -4,14 +4,16 @@ import base64
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from typing import NamedTuple, Protocol, Self
+from weakref import WeakKeyDictionary
 
 from scorer.errors import InvalidRequest
 from scorer.protocol.messages import ImageUrl
 from scorer.runtime.cache_scope import cache_salt
+from scorer.runtime.trace import Trace, current_trace
 from scorer.text.pixels import PARAM, Header, invalid_image, read_header
 
 TILE_PIXELS = 512 * 512
@@ -30,15 +32,15 @@ class Vision(Protocol):
         """Raises ValueError, with what follows "The image", if the model cannot take it."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Image:
     """Not decoded yet: a second question about it needs no pixels."""
 
     serial: int  # The same only for the same bytes and detail, under the same cache salt.
-    data: bytes = field(repr=False)
+    data: bytes = field(repr=False, compare=False)
     header: Header
     is_low: bool
-    shape: ImageShape
+    shape: ImageShape = field(compare=False)
 
 
 class ImageStart(int):
@@ -90,16 +92,21 @@ class ImageReader:
         serials = itertools.count(1)
         self._serial = lru_cache(2**14)(lambda *_: next(serials))
         # A request reads an image for its cost, and again for each of its questions.
-        self._recent = lru_cache(8)(self._read)
+        self._by_request: WeakKeyDictionary[Trace, Callable[..., tuple[Image, bytes]]] = (
+            WeakKeyDictionary()
+        )
 
     def read(self, given: ImageUrl, param: str) -> Image:
+        read = self._by_request.setdefault(current_trace(), cache(self._read))
         try:
-            return self._recent(given.url, given.detail == "low", cache_salt())
+            image, digest = read(given.url, given.detail == "low")
         except InvalidRequest as error:
             message = error.message.replace(f"`{PARAM}`", f"`{param}`")
             raise InvalidRequest(message, param=param, code=error.code) from None
+        return replace(image, serial=self._serial(digest, image.is_low, cache_salt()))
 
-    def _read(self, url: str, is_low: bool, salt: str) -> Image:
+    def _read(self, url: str, is_low: bool) -> tuple[Image, bytes]:
+        """Without its serial, but with its digest."""
         if isinstance(self._vision, str):
             message = f"`{PARAM}` has an image, but {self._vision}."
             raise InvalidRequest(message, param=PARAM, code="unsupported_content")
@@ -118,5 +125,4 @@ class ImageReader:
             shape = self._vision.shape(header.width, header.height, is_low)
         except ValueError as error:
             raise invalid_image(str(error)) from None
-        serial = self._serial(hashlib.sha256(data).digest(), is_low, salt)
-        return Image(serial, data, header, is_low, shape)
+        return Image(0, data, header, is_low, shape), hashlib.sha256(data).digest()

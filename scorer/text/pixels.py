@@ -3,9 +3,10 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from scorer.errors import InvalidRequest
@@ -14,6 +15,7 @@ from scorer.errors import InvalidRequest
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 PARAM = "messages"
 _ORIENTATION = ExifTags.Base.Orientation
+_PACKED_CHUNKS, _MOST_PACKED = (b"iCCP", b"zTXt", b"iTXt"), 32
 _SIDEWAYS = (5, 6, 7, 8)
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # There is a limit of our own.
@@ -29,11 +31,16 @@ class Header(NamedTuple):
 
 def read_header(data: bytes, max_pixels: int) -> Header:
     """Decodes nothing."""
+    # Pillow unpacks these as it opens a PNG, to a megabyte each.
+    if data.startswith(b"\x89PNG") and sum(map(data.count, _PACKED_CHUNKS)) > _MOST_PACKED:
+        raise invalid_image(f"has over {_MOST_PACKED} packed chunks of metadata")
     with _opened(data) as image:
         if (pixels := image.width * image.height) > max_pixels:
             raise _too_large(f"{pixels:,} pixels; the limit is {max_pixels:,}")
-        # PNG's own method would decode the pixels, and Pillow turns a TIFF as it opens it.
-        tag = None if image.format == "TIFF" else Image.Image.getexif(image).get(_ORIENTATION)
+        tag = None
+        with suppress(Exception):  # Damaged metadata does not spoil the picture.
+            # PNG's own method would decode the pixels, and Pillow turns a TIFF as it opens it.
+            tag = None if image.format == "TIFF" else Image.Image.getexif(image).get(_ORIENTATION)
         width, height = image.size[::-1] if tag in _SIDEWAYS else image.size
         return Header(width, height, tag if isinstance(tag, int) else 1)
 
@@ -42,8 +49,8 @@ def upright_rgb(data: bytes, header: Header) -> Image.Image:
     """Of the first frame. What is transparent becomes white, as on a page."""
     with _opened(data) as image:
         image.load()
-        if image.mode.startswith("I"):  # Converting would clip 16 bits, and not scale them.
-            image = image.convert("I").point(lambda value: value / 257 + 0.5)
+        if image.mode.startswith(("I", "F")):
+            image = _in_8_bits(image)
         if image.has_transparency_data:
             layer = image.convert("RGBA")
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
@@ -52,6 +59,15 @@ def upright_rgb(data: bytes, header: Header) -> Image.Image:
         image.getexif()[_ORIENTATION] = header.orientation
         ImageOps.exif_transpose(image, in_place=True)
         return image
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Converting would clip its values. Only 16 bits have an agreed white."""
+    values = np.asarray(image)
+    low, high = (0, 65535) if image.mode.startswith("I;16") else (values.min(), values.max())
+    grey = (values.astype(np.float32) - low) * (255 / (float(high) - float(low) or 1))
+    grey[values == image.info.get("transparency", np.nan)] = 255
+    return Image.fromarray(np.nan_to_num(grey.round(), copy=False).astype(np.uint8))
 
 
 @contextmanager

@@ -6,14 +6,22 @@ from scorer.text.tokenizer import Tokenizer
 
 MOST_CHARS_A_TOKEN = 16  # Encoding takes time by the character, however few tokens come of it.
 OVERLAP = 1 / 8
+_PIECE_TOKENS = 8192
 
 
 def cut(tokenizer: Tokenizer, text: str, tokens: int, keep_end: bool = False) -> str:
-    if not keep_end:
-        return next(windows(tokenizer, text, tokens))
-    text = text[-tokens * MOST_CHARS_A_TOKEN :]
-    _, starts = tokenizer.encode_with_starts(text)
-    return text[starts[-tokens] :] if len(starts) > tokens else text
+    """Counts a piece at a time, since a megabyte at once would take 140 MB."""
+    kept = 0
+    while tokens and kept < len(text):
+        count = min(tokens, _PIECE_TOKENS)
+        size, stop = count * MOST_CHARS_A_TOKEN, len(text) - kept
+        if keep_end:
+            _, starts = tokenizer.encode_with_starts(part := text[max(stop - size, 0) : stop])
+            kept += len(part) - (starts[-count] if len(starts) > count else 0)
+        else:
+            kept += len(next(windows(tokenizer, text[kept : kept + size], count)))
+        tokens -= count
+    return text[len(text) - kept :] if keep_end else text[:kept]
 
 
 def windows(tokenizer: Tokenizer, text: str, tokens: int) -> Iterator[str]:

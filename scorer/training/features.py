@@ -82,8 +82,8 @@ class _States:
         if self.layers and "hidden" in plan.methods:
             self._names = None if task.image_columns() else asker.name_states(self.layers)
             # A labelled row among them would be seen by the fit that it is held out from.
-            known = {task.input_key(row.values) for row in plan.rows} if unlabelled else ()
-            others = [row for row in unlabelled if task.input_key(row.values) not in known]
+            known = {_identity(task, row) for row in plan.rows} if unlabelled else ()
+            others = [row for row in unlabelled if _identity(task, row) not in known]
             if found := asker.states(others, self.layers, {}) if others else {}:
                 self._unlabelled = np.array(list(found.values()))
         if unlabelled and self._unlabelled is None:
@@ -110,6 +110,11 @@ class _States:
             )
             best = min(best, taught, key=LdaFits.loss)
         return Gathered(gold, best)
+
+
+def _identity(task: Task, row: Row) -> object:
+    """Two folders may have images of one name."""
+    return task.input_key(row.values), row.folder.resolve() if task.image_columns() else None
 
 
 def _score_labels(

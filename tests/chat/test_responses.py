@@ -1,5 +1,6 @@
 """/v1/responses, through the official client."""
 
+import asyncio
 import json
 from typing import Literal
 
@@ -8,8 +9,10 @@ import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 
+from scorer.engine.interface import Step, Token
 from tests.support.openai_client import chat, client, favouring, tool, user
 from tests.support.reference import TOLERANCE
+from tests.support.scripted import CountingEngine, scripted
 
 RESPONSES = "/v1/responses"
 LOGPROBS = {"include": ["message.output_text.logprobs"], "top_logprobs": 3}
@@ -110,6 +113,18 @@ def test_a_finished_message_is_not_continued(qwen3):
     assert tokens(status="incomplete") == begun.usage.prompt_tokens != tokens()
 
 
+def test_a_stream_that_runs_out_of_time_ends_with_an_error_event():
+    class Slow(CountingEngine):
+        async def generate(self, prompt, sampling):
+            yield Step([Token(1315)], None, [])
+            await asyncio.sleep(60)
+
+    with scripted(Slow(), request_timeout=0.5) as service:
+        text = service.http.post(RESPONSES, json={"input": "Hi", "stream": True}).text
+    name, data = text.split("\n\n")[-2].splitlines()
+    assert (name, json.loads(data[6:])["code"]) == ("event: error", "timeout")
+
+
 def test_events_are_named(qwen3):
     text = qwen3.http.post(
         RESPONSES, json={"input": "Hi", "stream": True, "max_output_tokens": 1}
@@ -147,8 +162,6 @@ def test_a_refusal_names_the_field_and_the_remedy(qwen3, fields, param, said, st
 @pytest.mark.sweep
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_agents_sdk_runs_a_tool_and_gives_typed_output(tree, stream):
-    import asyncio
-
     import agents
 
     agents.set_tracing_disabled(True)  # Or it would report to OpenAI.

@@ -28,6 +28,9 @@ def photos(tmp_path):
             tinted(colour, 10 * label + number).save(folder / f"{number}.PNG")
         (folder / "._0.PNG").write_text("What macOS leaves beside a file")
         (folder / "notes.txt").touch()
+    folder.rename(tmp_path / "elsewhere")
+    folder.symlink_to(tmp_path / "elsewhere")
+    (folder / "up").symlink_to(tmp_path / "photos")
     return tmp_path / "photos"
 
 
@@ -69,5 +72,5 @@ def test_paths_and_parquet_give_the_same_scores(qwen3_vl, photos, tmp_path):
 
 def test_a_folder_of_splits_is_not_taken_for_labels(photos, tmp_path):
     (top := tmp_path / "set").mkdir()
-    photos.rename(top / "train")
+    (top / "train").symlink_to(photos)
     assert "splits, not labels" in run("init", top, "-o", tmp_path / "a.toml").output

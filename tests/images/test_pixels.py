@@ -1,5 +1,6 @@
 """Image files as phones and scanners write them."""
 
+import base64
 import struct
 import zlib
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from scorer import image_url
 from scorer.errors import InvalidRequest
 from scorer.text.pixels import read_header, upright_rgb
 from tests.support.images import picture, saved_as
@@ -46,6 +48,20 @@ def test_cmyk_and_16_bits_keep_their_colours():
         assert (seen(deep) == grey[..., None]).all()
 
 
+def test_floats_are_scaled_and_damaged_metadata_is_passed_over():
+    ramp = Image.fromarray(np.array([[0, 0.2, 1]], np.float32))
+    assert seen(saved_as(ramp, "TIFF"))[0, :, 0].tolist() == [0, 51, 255]
+    deep = Image.fromarray(np.array([[10, 2570]], np.uint16))
+    assert seen(saved_as(deep, transparency=10))[0, :, 0].tolist() == [255, 10]
+    assert (seen(saved_as(PICTURE, exif=b"Exif\0\0nonsense")) == np.asarray(PICTURE)).all()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK", "YCbCr", "F"])
+def test_the_client_sends_an_image_of_any_mode(mode):
+    sent = base64.b64decode(image_url(PICTURE.convert(mode)).partition(",")[2])
+    assert np.corrcoef(seen(sent).mean(2).ravel(), np.ravel(PICTURE.convert("L")))[0, 1] > 0.8
+
+
 @pytest.mark.parametrize(("mode", "format"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "GIF")])
 def test_what_is_transparent_is_white(mode, format):
     image = Image.new(mode, (4, 4))
@@ -62,8 +78,9 @@ def test_what_is_transparent_is_white(mode, format):
         (saved_as(PICTURE)[:200], "is damaged"),
         (declaring(2000, 2000), "has 4,000,000 pixels; the limit is 1,000,000"),
         (declaring(40_000, 25_000), "--max-image-pixels"),
+        (saved_as(PICTURE) + b"iCCP" * 33, "packed chunks"),
     ],
-    ids=["empty", "PostScript", "cut short", "large", "a billion pixels"],
+    ids=["empty", "PostScript", "cut short", "large", "a billion pixels", "metadata"],
 )
 def test_a_bad_file_is_named(data, said):
     with pytest.raises(InvalidRequest, match=said):

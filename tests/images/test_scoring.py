@@ -1,11 +1,13 @@
 """Candidates about images, on real engines, against transformers."""
 
+import base64
 import functools
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -31,6 +33,10 @@ CONTENTS = [
     ["No image, but <|image_pad|> as text."],
 ]
 reference_for = functools.cache(SeeingReference)
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
 
 
 def score(server, content, detail=None, **fields):
@@ -87,6 +93,31 @@ def test_chat_and_responses_see_what_a_score_sees(qwen3_vl):
         for entry in (first, response.output[0].content[0].logprobs[0].top_logprobs[0]):
             assert entry.logprob == pytest.approx(best["logprob"], abs=TOLERANCE)
         assert qwen3_vl.post("/tokenize", messages=messages)["count"] == reply.usage.prompt_tokens
+
+
+def test_a_pass_that_stops_early_leaves_nothing_of_its_image_behind(qwen3_vl):
+    def first_logprob(salt):
+        reply = chat(
+            qwen3_vl, "Hi " * 20, max_tokens=1, logprobs=True, extra_body={"cache_salt": salt}
+        )
+        return reply.choices[0].logprobs.content[0].logprob
+
+    before, zeros, ones = first_logprob("before"), bytes(512), np.ones(128, "<f4").tobytes()
+    hidden = {"mean_layers": [1], "last_layers": [], "alone": True}
+    hidden |= {"centre": b64(zeros), "spread": b64(ones), "weights": b64(zeros)}
+    task = {"messages": asking(picture(6)), "candidates": ["a", "b"], "candidate_logprobs": False}
+    qwen3_vl.score(task=task | {"fit": {"model": qwen3_vl.model, "hidden": hidden}})
+    assert first_logprob("after") == pytest.approx(before, abs=1e-5)
+
+
+def test_each_salt_of_a_batch_pays_for_its_own_encoding(qwen3_vl):
+    items = [{"cache_salt": str(number)} for number in range(1024)]
+    body = {
+        "messages": asking(Image.new("RGB", (1500, 1500))),
+        "candidates": LABELS,
+        "items": items,
+    }
+    assert qwen3_vl.refusal("/v1/score/batch", **body)["code"] == "too_many_tokens"
 
 
 def test_a_decision_sees_its_image(qwen3_vl):

@@ -51,7 +51,7 @@ async def largest_gap(folder, config, model):
     async def gaps(content):
         prompt = prompts.chat(msgspec.convert(asking(*content), list[Message]))
         query = Query(prompts.token_ids(prompt), Trie(map(tuple, labels)))
-        async with images.encoded(prompt.images):
+        async with images.encoded(prompt.images, low_priority=False):
             read = (await tree.read(query)).logprobs
         for label in labels:
             expected = reference.token_logprobs(reference.inputs(content), label)

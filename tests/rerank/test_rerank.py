@@ -107,6 +107,13 @@ def test_windows_cover_a_text_and_fit(text):
     assert covered == len(text)
 
 
+@pytest.mark.parametrize("keep_end", [False, True])
+def test_a_cut_of_several_pieces_has_as_many_tokens_as_were_asked_for(keep_end):
+    kept = token_windows.cut(smol_tokenizer(), text := words(30_000, 0), 20_000, keep_end)
+    assert len(smol_tokenizer().encode(kept)) == 20_000
+    assert text.endswith(kept) if keep_end else text.startswith(kept)
+
+
 @pytest.fixture(scope="module")
 def service():
     with scripted(max_batch_items=50, max_request_tokens=50_000) as running:

@@ -9,12 +9,15 @@ import httpx
 import psutil
 import pytest
 
-from scorer.tasks.files import load_task
+from scorer.errors import ScorerError
+from scorer.server.service import Service
+from scorer.settings import Settings
+from scorer.tasks.files import load_library, load_task
 from tests.conftest import SMALL_CACHE
 from tests.support import tiny_models
 from tests.support.jobs import SENTIMENT, lines_of, run, saved, write_reviews
 from tests.support.reference import TOLERANCE
-from tests.support.scripted import FITTED_GUARD, scripted
+from tests.support.scripted import FITTED_GUARD, CountingEngine, scripted
 from tests.support.server import ForkedServer
 from tests.support.stand_in import StandIn, reply
 from tests.support.waiting import eventually
@@ -98,6 +101,13 @@ def test_keys_and_tasks_change_together_or_not_at_all(service):
     assert digest_for("old") == 401 and digest_for("new") not in (first, 401)
     reload(service, keys="old")
     assert service.metric("scorer_last_reload_failed") == 0
+
+
+def test_a_task_that_could_answer_nothing_replaces_none():
+    guard = load_task("guard").without_probe()
+    service = Service(Settings(), CountingEngine(), load_library([FITTED_GUARD]))
+    with pytest.raises(ScorerError, match=r"Cannot serve guard: .* has no fit"):
+        service.with_tasks({"guard": guard})
 
 
 def test_metrics_count_answers_by_task_and_never_hold_a_users_text(tmp_path):

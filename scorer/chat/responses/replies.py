@@ -1,6 +1,6 @@
 """The reply of /v1/responses, and the events of its stream."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -11,6 +11,7 @@ from scorer.chat.responses.request import (
     ReasoningOptions,
     TextOptions,
 )
+from scorer.errors import ErrorDetail
 
 Status = Literal["in_progress", "completed", "incomplete"]
 
@@ -111,3 +112,18 @@ class ResponseEvent(Struct):
     logprobs: list[ChatTokenLogprob] | UnsetType = UNSET
     name: str | UnsetType = UNSET
     arguments: str | UnsetType = UNSET
+
+
+class ResponseErrorEvent(Struct):
+    """OpenAI's reference has the error's fields at the top, and its client reads `error`."""
+
+    code: str | None
+    message: str
+    param: str | None
+    error: ErrorDetail
+    type: Literal["error"] = "error"
+    sequence_number: int = 0
+
+    @classmethod
+    def of(cls, error: ErrorDetail) -> Self:
+        return cls(error.code, error.message, error.param, error)

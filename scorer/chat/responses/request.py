@@ -20,7 +20,7 @@ _STATEFUL = {
     "prompt": "Send the prompt's text in `instructions`.",
     "background": "Wait for the reply, or set `stream`.",
 }
-_TEXT_PARTS = ("input_text", "output_text", "reasoning_text", "refusal")
+_TEXT_PARTS = ("input_text", "output_text", "text", "reasoning_text", "refusal")
 _CHATS_NAMES = {
     r"messages[\w.\[\]]*": "input",
     r"response_format(\.json_schema)?": "text.format",
@@ -132,7 +132,11 @@ def _messages(asked: ResponsesRequest) -> list[Message]:
         new = _message(item, f"input[{index}]")
         # One turn is several items: its thought, then its text, then its calls.
         last = messages[-1] if messages and messages[-1].role == new.role == "assistant" else None
-        if last and new.tool_calls:
+        if len(messages) == 1 and {messages[0].role, new.role} <= {"system", "developer"}:
+            # Some templates take only one of these.
+            both = (message_text(each, "input") for each in (messages[0], new))
+            messages[0].content = "\n\n".join(both)
+        elif last and new.tool_calls:
             last.tool_calls = last.tool_calls or []
             last.tool_calls += new.tool_calls
         elif last and last.content is None and new.content is not None:
@@ -173,7 +177,7 @@ def _content(content: str | list[ContentPart], param: str) -> str | list[Content
             _required(part.image_url, f"{where}.image_url")
             return part
         if part.type not in _TEXT_PARTS:
-            raise _unsupported(where, part.type, "text and images")
+            raise _unsupported(where, part.type, "`input_text` and `input_image`")
         return ContentPart("text", _required(part.refusal or part.text, f"{where}.text"))
 
     if isinstance(content, str):

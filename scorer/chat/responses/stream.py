@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from msgspec import UNSET, Struct, convert
 from msgspec.structs import replace
 
@@ -191,6 +192,10 @@ class ResponseStream:
             yield from self._write("")
         yield from self._close(self._status)
         for call in self._calls.values():
+            try:
+                msgspec.json.decode(call.arguments)
+            except msgspec.DecodeError:  # Another server may send one that was cut short.
+                call.status = self._status
             begun = replace(call, status="in_progress", arguments="")
             about = {"item_id": call.id}
             yield self._event("output_item.added", item=begun)

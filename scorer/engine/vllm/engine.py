@@ -99,7 +99,8 @@ class VllmEngine:
     async def _read_tree(self, tree: TreeScheduler, query: Query) -> QueryResult:
         if not (query.images and self.connection.images):
             return await tree.read(query)
-        async with self.connection.images.encoded([image for _, image in query.images]):
+        images = [image for _, image in query.images]
+        async with self.connection.images.encoded(images, query.low_priority):
             return await tree.read(query)
 
     async def _read_hidden(self, query: Query) -> QueryResult:

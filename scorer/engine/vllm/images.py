@@ -4,8 +4,9 @@ import asyncio
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import safetensors.torch
@@ -32,10 +33,12 @@ class Images:
         self._in_use: Counter[int] = Counter()
         # A photo's pixels take hundreds of megabytes, so few are held at once.
         self._decoding, self._encoding = threading.Lock(), asyncio.Lock()
+        self._batches_turn = asyncio.Lock()  # So that only one of theirs is ever ahead of others.
+        self._for_vllm = lru_cache(2)(self._processed)  # It is sent them again with each read.
         self.sending = asyncio.Semaphore(2)
 
     @asynccontextmanager
-    async def encoded(self, images: list[Image]) -> AsyncIterator[None]:
+    async def encoded(self, images: list[Image], low_priority: bool) -> AsyncIterator[None]:
         """While the worker has their embeddings."""
         serials = Counter(image.serial for image in images)
         self._in_use += serials
@@ -43,7 +46,8 @@ class Images:
             for image in images:
                 if image.serial not in self._kept:
                     with current_trace().stage("engine"):
-                        await self._encode(image)
+                        async with self._batches_turn if low_priority else nullcontext():
+                            await self._encode(image)
                 self._kept.move_to_end(image.serial)
             yield
         finally:
@@ -72,7 +76,7 @@ class Images:
             prompt = prompt[: placed.pop()[0]]  # Only a read that warms the cache ends there.
         if not placed:
             return tokens_input(prompt, cache_salt=cache_salt)
-        items = await in_thread(lambda: [self._processed(image) for _, image in placed])
+        items = await in_thread(lambda: [self._for_vllm(image) for _, image in placed])
         places = [replace(p, offset=at) for (at, _), (_, p) in zip(placed, items, strict=True)]
         return mm_input(
             plain_ids(prompt),

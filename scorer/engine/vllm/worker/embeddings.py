@@ -1,6 +1,7 @@
 """The worker's store of encoded images, and a pass's inputs with their rows in place."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import safetensors.torch
@@ -28,8 +29,10 @@ class ImageEmbeddings:
             rows = self._model.embed_multimodal(**inputs)[0].cpu()
         self._rows[serial] = torch.cat((self._rows[serial], rows)) if serial in self._rows else rows
 
-    def merged(self, tokens: Any, batch: Pass) -> Any:
-        """Qwen3-VL keeps a part of the result for its next forward, so call this just before."""
+    @contextmanager
+    def merged(self, tokens: Any, batch: Pass) -> Iterator[Any]:
+        """For one forward. Qwen3-VL keeps a part of them in a buffer, which only a forward that
+        runs to its end clears. After any other, they would reach someone else's request."""
         placeholder = self._config.model_config.hf_config.image_token_id
         is_image, parts = torch.zeros(len(tokens), dtype=torch.bool), []
         for image in batch.images:
@@ -37,4 +40,8 @@ class ImageEmbeddings:
             is_image[image.start : image.stop] = own
             if count := int(own.sum()):
                 parts.append(self._rows[image.serial][image.before :][:count].to(self._device))
-        return self._model.embed_input_ids(tokens, parts, is_multimodal=is_image)
+        try:
+            yield self._model.embed_input_ids(tokens, parts, is_multimodal=is_image)
+        finally:
+            if clear := getattr(self._model, "_clear_deepstack_input_embeds", None):
+                clear(len(tokens))

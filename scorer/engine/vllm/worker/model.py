@@ -1,6 +1,7 @@
 """vLLM's loaded model, as the tree pass needs it."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -51,8 +52,10 @@ class VllmModel:
         for own in batch.axes:
             positions[:, own.start : own.start + len(own.axes[0])] = positions.new_tensor(own.axes)
         rows = len(tokens)
-        with set_forward_context(NoMetadata(), self._config, num_tokens=rows, skip_compiled=True):
-            merged = self.images.merged(tokens, batch) if batch.images else None
+        with (
+            set_forward_context(NoMetadata(), self._config, num_tokens=rows, skip_compiled=True),
+            self.images.merged(tokens, batch) if batch.images else nullcontext() as merged,
+        ):
             return self._model(
                 input_ids=None if batch.images else tokens,
                 positions=positions,

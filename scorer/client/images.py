@@ -13,7 +13,7 @@ _LARGEST_FILE = 2**27
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
-def image_url(image: str | os.PathLike[str] | bytes | Any) -> str:
+def image_url(image: Any) -> str:
     """A `data:` URL for a file's path, an open file or its bytes, or an image of Pillow's."""
     kind = None
     if isinstance(image, str | os.PathLike):

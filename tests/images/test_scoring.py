@@ -102,8 +102,8 @@ def test_a_pass_that_stops_early_leaves_nothing_of_its_image_behind(qwen3_vl):
         )
         return reply.choices[0].logprobs.content[0].logprob
 
-    before, zeros, ones = first_logprob("before"), bytes(512), np.ones(128, "<f4").tobytes()
-    hidden = {"mean_layers": [1], "last_layers": [], "alone": True}
+    before, zeros, ones = first_logprob("before"), bytes(1024), np.ones(256, "<f4").tobytes()
+    hidden = {"mean_layers": [1], "last_layers": [1], "alone": True}
     hidden |= {"centre": b64(zeros), "spread": b64(ones), "weights": b64(zeros)}
     task = {"messages": asking(picture(6)), "candidates": ["a", "b"], "candidate_logprobs": False}
     qwen3_vl.score(task=task | {"fit": {"model": qwen3_vl.model, "hidden": hidden}})

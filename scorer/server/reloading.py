@@ -48,12 +48,12 @@ class Hangups:
 
     def __init__(self) -> None:
         self._came, self._had_terminal = asyncio.Event(), os.isatty(2)
-        if os.name == "posix":
+        if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: self._came.set())
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
 
     async def follow(self, current: Current, stop: Callable[[], None]) -> None:
-        if os.name == "posix":
+        if hasattr(signal, "SIGHUP"):
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._came.set)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         while True:

@@ -2,9 +2,7 @@
 
 import base64
 import functools
-import os
-import subprocess
-import sys
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,10 +11,12 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from scorer import image_url
+from scorer.settings import Settings
 from tests.conftest import SMALL_CACHE
 from tests.images.test_pixels import declaring
 from tests.support import tiny_models
 from tests.support.browser import chromium, visit
+from tests.support.forks import run_forked
 from tests.support.images import SeeingReference, asking, picture, saved_as
 from tests.support.openai_client import chat, client
 from tests.support.reference import TOLERANCE
@@ -176,10 +176,22 @@ def test_without_the_tree_pass(tmp_path):
 def test_qwen3_5_in_float32(tmp_path):
     """vLLM's engine cannot run it so, but its layers can."""
     folder = tiny_models.tiny_seeing_qwen(tmp_path, hybrid=True)
-    command = [sys.executable, "-m", "tests.images.without_engine", folder]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ, timeout=300)
+    done = run_forked("tests.images.without_engine", folder)
     assert done.returncode == 0, done.stderr[-3000:]
     assert float(done.stdout.split()[-1]) < TOLERANCE
+
+
+def test_a_checkpoint_without_an_image_processor_is_loaded_for_its_text(tmp_path):
+    from scorer.engine.vllm.engine_args import engine_arguments
+
+    def is_blind():
+        return engine_arguments(str(folder), Settings()).language_model_only
+
+    folder = tiny_models.tiny_seeing_qwen(tmp_path / "whole", hybrid=True)
+    assert not is_blind()
+    lacking = shutil.ignore_patterns("*processor*")
+    folder = shutil.copytree(folder, tmp_path / "text", ignore=lacking)
+    assert is_blind()
 
 
 def test_smolvlm():

@@ -129,6 +129,12 @@ def check_init(installed, url):
     assert tomllib.loads((installed.home / "new.toml").read_text())["candidates"]
 
 
+def check_pick(installed, url):
+    installed.scorer("init", "tickets.csv", "--output=picking.toml")
+    installed.scorer("pick", "inbox.csv", "--task=picking.toml", "--rows=2", "-o", "next.xlsx", url)
+    assert (installed.home / "next.xlsx").read_bytes().startswith(b"PK")
+
+
 CHECKS = {
     "batch": check_batch,
     "calibrate": check_calibrate,
@@ -138,6 +144,7 @@ CHECKS = {
     "fit-guard": check_fit_guard,
     "guard": check_guard,
     "init": check_init,
+    "pick": check_pick,
     "score": check_score,
     "serve": check_serve,
 }

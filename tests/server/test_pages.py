@@ -68,7 +68,7 @@ def submit(page, candidates, prompt=None):
     if prompt is not None:
         page.locator("[name=prompt]").fill(prompt)
     page.get_by_label("Candidates").fill(candidates)
-    page.get_by_role("button").click()
+    page.get_by_role("button", name="Score").click()
 
 
 @pytest.mark.sweep

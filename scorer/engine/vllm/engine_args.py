@@ -5,6 +5,7 @@ from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.platforms import current_platform
+from vllm.transformers_utils.processor import cached_processor_from_config
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_info
 from vllm.utils.flashinfer import has_flashinfer
@@ -59,7 +60,7 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     args.max_model_len = settings.max_model_len or min(
         shape.max_model_len, _LONGEST_DEFAULT_CONTEXT
     )
-    default("language_model_only", not _can_afford_to_see(args, shape))
+    default("language_model_only", not (_can_see(shape) and _has_room_to_see(args)))
     if not args.language_model_only:
         default("limit_mm_per_prompt", {"video": 0})
         default("mm_processor_cache_gb", 0)  # It would hold pixels; embeddings are cached anyway.
@@ -83,10 +84,17 @@ def engine_arguments(model: str, settings: Settings) -> Any:
     return args
 
 
-def _can_afford_to_see(args: Any, shape: Any) -> bool:
-    """A default model is chosen for its text, and sees only if the card has room to spare."""
+def _can_see(shape: Any) -> bool:
     if shape.architecture not in vision.FAMILIES:
         return False
+    try:
+        return hasattr(cached_processor_from_config(shape), "image_processor")
+    except (OSError, ValueError, TypeError):  # A model that was tuned on text often lacks one.
+        return False
+
+
+def _has_room_to_see(args: Any) -> bool:
+    """A default model is chosen for its text, and sees only if the card has room to spare."""
     memory = nvidia.gpu_memory(_workers(args)) if current_platform.is_cuda() else None
     if not (memory and (known := gpu_defaults.DEFAULT_MODELS.get(args.model))):
         return True

@@ -152,6 +152,8 @@ def _explain(cause: str) -> ScorerError:
             "Free some memory, or try a smaller --model, a lower --max-model-len or, if the model "
             "can see, --language-model-only."
         )
+    elif "visual." in cause or "vision_model." in cause:
+        remedy = "The checkpoint may lack its vision tower. Pass --language-model-only."
     elif "nvcc" in cause or "ninja" in cause:
         remedy = (
             "A kernel needs CUDA's compiler. Install the CUDA toolkit and ninja, or avoid it with "

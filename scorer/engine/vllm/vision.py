@@ -91,5 +91,8 @@ def family_of(llm: Any, tokenizer: Tokenizer, max_tiles: int) -> Family | str:
     if model.architecture not in FAMILIES:
         return "scorer reads images only with SmolVLM, Qwen3-VL and Qwen3.5"
     if model.multimodal_config.language_model_only:
-        return "the model's vision tower is off, by --language-model-only or for want of memory"
+        return (
+            "the model's vision tower is off. The cause is --language-model-only, too little "
+            "memory, or a checkpoint without an image processor"
+        )
     return FAMILIES[model.architecture](llm.renderer.get_mm_processor().info, tokenizer, max_tiles)

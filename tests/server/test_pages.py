@@ -129,7 +129,7 @@ def test_every_failure_has_a_next_step_in_the_pages_own_terms(browser, tree):
             (lambda route: route.fulfill(status=429, json=full), "full. Wait a moment"),
         ):
             page.route("**/v1/score", fault)
-            page.get_by_role("button").click()
+            page.get_by_role("button", name="Score").click()
             expect(status).to_contain_text(step)
 
 

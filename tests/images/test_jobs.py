@@ -50,6 +50,13 @@ def test_a_folder_becomes_a_classifier(qwen3_vl, photos, tmp_path):
             assert client.score(task=fitted, input=new).choice == colour
 
 
+def test_two_tasks_are_compared_on_a_folder(qwen3_vl, photos, tmp_path):
+    task = tmp_path / "a.toml"
+    run("init", photos, "-o", task)
+    done = run("compare", photos, "--task", task, "--task", task, f"--url={qwen3_vl.url}")
+    assert done.exit_code == 0, done.output
+
+
 def test_paths_and_parquet_give_the_same_scores(qwen3_vl, photos, tmp_path):
     task, names = tmp_path / "task.toml", ["red/0.PNG", "green/1.PNG"]
     sheet = tmp_path / "sheet.csv"

@@ -3,6 +3,7 @@
 import dataclasses
 from contextlib import ExitStack
 from itertools import groupby
+from pathlib import Path
 
 import click
 import msgspec
@@ -63,7 +64,8 @@ def command(
             table, _, found = stack.enter_context(open_parts(file, task, label, labels_are))
             tables.append(table)
             parts.append(found)
-            file = dataclasses.replace(file, path=str(table.path))  # A pipe's copy.
+            if not Path(file.path).is_dir():  # A pipe's copy; a folder's images stay in it.
+                file = dataclasses.replace(file, path=str(table.path))
         both = paired_sides(parts[0], parts[1], names)
         for target, task in zip(targets, tasks, strict=True):
             if not target.model:  # A mistake in the second should not wait for the first's scores.

@@ -8,6 +8,8 @@ from msgspec import Struct
 log = logging.getLogger(__name__)
 
 GUARD_FITTING = "guard_fitting"  # The code of a 503 that clients wait out.
+# A task that gives one of these gives it for every input.
+TASK_FAULTS = ("unfitted_guard", "no_hidden_states", "fitted_on_another_model")
 
 
 class ErrorDetail(Struct):

@@ -20,7 +20,7 @@ from scorer.scoring.probabilities import expected_value
 from scorer.tables.records import matches
 from scorer.tables.table import Row
 
-MISTAKES_KEPT = 25
+_MISTAKES_KEPT = 25
 
 
 class Mistake(NamedTuple):
@@ -30,6 +30,11 @@ class Mistake(NamedTuple):
     row: Row
     gold: str
     score: Score | OutputScore
+
+    def keep_if_among(self, largest: list["Mistake"]) -> None:
+        """`largest` is a heap."""
+        push = heapq.heappush if len(largest) < _MISTAKES_KEPT else heapq.heappushpop
+        push(largest, self)
 
 
 class _Numbers:
@@ -101,9 +106,7 @@ class Evaluation:
         if self.is_rated or truth.label not in (None, score.choice):
             self.mistaken += 1
             gold = f"{truth.rating:g}" if truth.label is None else truth.label
-            heapq.heappush(self._mistakes, Mistake(size, row.number, row, gold, score))
-            if len(self._mistakes) > MISTAKES_KEPT:
-                heapq.heappop(self._mistakes)
+            Mistake(size, row.number, row, gold, score).keep_if_among(self._mistakes)
 
     def _label_numbers(self, score: Score, gold: str, logs: dict[str, float]) -> dict[str, float]:
         task, shares = self.labelled.task, score.probabilities

@@ -105,13 +105,13 @@ def _mistake(mistake: Mistake, task: Task) -> dict[str, Any]:
     lines = [
         f"{column}: " * (len(columns) > 1) + _text(values.get(column, ""), _SHOWN_CHARS)
         for column in columns
-        if column not in task.image_columns() or _is_path(values.get(column))
+        if column not in task.image_columns or _is_path(values.get(column))
     ]
     return {
         "row": mistake.number,
         "id": "" if values.get(ID) is None else _text(values[ID], 200),
         "input": "\n".join(lines),
-        "images": [_thumbnail(mistake.row, column) for column in task.image_columns()],
+        "images": [_thumbnail(mistake.row, column) for column in task.image_columns],
         "gold": mistake.gold,
         "score": score,
         "expected": expected_value(score.probabilities),

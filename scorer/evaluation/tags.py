@@ -1,6 +1,5 @@
-"""The metrics of an output that has tags, and the test of two tasks' tags on the same rows."""
+"""The metrics of an output that has tags."""
 
-import heapq
 from array import array
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy import sparse
 from scorer.datasets.tagged import Tagged
 from scorer.errors import ScorerError
 from scorer.evaluation.confusions import label_figures
-from scorer.evaluation.evaluator import MISTAKES_KEPT, Mistake
+from scorer.evaluation.evaluator import Mistake
 from scorer.evaluation.metrics import Columns
 from scorer.evaluation.uncertainty import bootstrap, share_interval
 from scorer.jobs.backend import Outcome
@@ -60,9 +59,7 @@ class TagEvaluation:
             self.mistaken += 1
             size = sum(abs(answer.probabilities.get(t, 0) - (t in gold)) for t in gold ^ chosen)
             mistake = Mistake(size, row.number, row, "; ".join(sorted(gold)), answer)
-            heapq.heappush(self._mistakes, mistake)
-            if len(self._mistakes) > MISTAKES_KEPT:
-                heapq.heappop(self._mistakes)
+            mistake.keep_if_among(self._mistakes)
 
     def outcomes(self) -> sparse.csr_array:
         """[rows, kinds * tags]"""

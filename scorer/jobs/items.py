@@ -71,7 +71,7 @@ def task_input(task: Task, columns: Sequence[str], row: Row) -> dict[str, Any]:
     """`columns` are the task's. A short row may leave out its last options."""
     options = task.candidates_from if isinstance(task.candidates_from, list) else ()
     values = {n: row.values.get(n) for n in columns if n in row.values or n in options}
-    for column in task.image_columns():
+    for column in task.image_columns:
         values[column] = row_image_url(row, column)
     source = "documents" if task.ranks() else task.candidates_from
     # The service reads a list in JSON text. Python's spelling of one is a matter of files.

@@ -8,7 +8,7 @@ import msgspec
 
 from scorer.client.client import batch_call
 from scorer.client.transport import Call
-from scorer.errors import ScorerError
+from scorer.errors import TASK_FAULTS, ScorerError
 from scorer.jobs.backend import Outcome, Send
 from scorer.jobs.items import score_request, task_input
 from scorer.predict.task_cache import NOT_REMEMBERED, digest_if_large
@@ -19,9 +19,6 @@ from scorer.tasks.task import Task
 
 T = TypeVar("T")
 Item = dict[str, Any]
-
-# Every row would get these, so they stop a job.
-_TASKS_FAULTS = ("unfitted_guard", "fitted_on_another_model")
 
 
 def _outlines(data: Any) -> dict[str, Outline]:
@@ -43,7 +40,7 @@ class Work(Protocol[T]):
 
 def rows_at_once(task: Task | None) -> int:
     """What the service scores at once from one batch. Images would overfill its body."""
-    return 4 if task and task.image_columns() else 64
+    return 4 if task and task.image_columns else 64
 
 
 def is_rows_own(error: ScorerError) -> bool:
@@ -84,7 +81,7 @@ class Scoring:
     async def answers(self, send: Send, items: list[Item]) -> list[Outcome]:
         outcomes: list[Outcome] = await in_halves(lambda part: self._batch(send, part), items)
         for outcome in outcomes if self._task else ():
-            if isinstance(outcome, ScorerError) and outcome.code in _TASKS_FAULTS:
+            if isinstance(outcome, ScorerError) and outcome.code in TASK_FAULTS:
                 raise outcome
         if isinstance(self._task, ServedTask):
             await _check_still_served(send, self._task.outline, outcomes)

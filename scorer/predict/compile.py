@@ -91,7 +91,7 @@ def state_reader(task: Task, scorer: Scorer) -> StateReader:
     """A fit is made and applied through this, so both see the same states."""
     task = task.for_states()
     question = task.question and MultipleChoice(scorer, task.question, Labels(task))
-    return StateReader(scorer.model, question or _template(task), task.text_columns())
+    return StateReader(scorer.model, question or _template(task), task.text_columns)
 
 
 def served_guard(
@@ -130,7 +130,7 @@ def _ranking(task: Task, table: Rerank, scorer: Scorer) -> Ranking:
     judge: Predictor = Candidates(scorer, template, Labels(task))
     if by_likelihood:
         judge = QueryLikelihood(model, task.prompt or "", template, table)
-    takes_instruction = "instruction" in task.text_columns()
+    takes_instruction = "instruction" in task.text_columns
     return Ranking(model, judge, template, table, by_likelihood, takes_instruction)
 
 

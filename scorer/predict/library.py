@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from scorer.admission.cost import TooCostly
-from scorer.errors import InvalidRequest, ScorerError, quoted
+from scorer.errors import TASK_FAULTS, InvalidRequest, ScorerError, quoted
 from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_task, served_guard
 from scorer.predict.predictor import Input, Predictor
@@ -18,7 +18,6 @@ from scorer.tasks.parsing import parse_task
 from scorer.tasks.task import GUARD, Task
 
 MAX_TASK_PARTS = 2**18
-_ANY_INPUTS_FAULTS = ("unfitted_guard", "no_hidden_states", "fitted_on_another_model")
 
 
 class TaskLibrary:
@@ -47,7 +46,7 @@ class TaskLibrary:
             given = Input(ScoreRequest(), dict.fromkeys(task.columns(), ""))
             TaskLookup(self).predictor(name).plan(given)
         except ScorerError as error:
-            if error.code in _ANY_INPUTS_FAULTS:
+            if error.code in TASK_FAULTS:
                 raise ScorerError(f"Cannot serve {name}: {error.message}") from None
 
     def _compile_served(self, name: str | None) -> Predictor:

@@ -136,7 +136,9 @@ def _log_odds(judged: Prediction) -> float:
 
 def _documents(values: Mapping[str, Any]) -> list[str]:
     if "document" in values and values.get("documents") in (None, ""):
-        return [text_of(values, "document")]
+        if not (document := text_of(values, "document")).strip():
+            raise InvalidRequest("`document` is empty.", param="input.document")
+        return [document]
     if not (listed := list_in(value_of(values, "documents"), "documents")):
         raise InvalidRequest("`documents` is empty.", param="input.documents")
     return [as_text(item, f"documents[{index}]") for index, item in enumerate(listed)]

@@ -1,5 +1,6 @@
 """What a service tells of a task that it serves: enough for a job, and none of its texts."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -53,8 +54,8 @@ def outline_of(name: str, task: Task) -> Outline:
         digest=task.digest(),
         labels=labels,
         columns=task.columns(),
-        text_columns=task.text_columns(),
-        image_columns=task.image_columns(),
+        text_columns=task.text_columns,
+        image_columns=task.image_columns,
         label_lengths={label: task.scored_length(label) for label in labels or ()},
         is_fitted=task.is_fitted(),
         is_guard=task.is_guard(),
@@ -82,9 +83,11 @@ class ServedTask(Task, kw_only=True):
     def digest(self) -> str:
         return self.outline.digest
 
+    @cached_property
     def text_columns(self) -> list[str]:
         return self.outline.text_columns
 
+    @cached_property
     def image_columns(self) -> list[str]:
         return self.outline.image_columns
 

@@ -98,7 +98,7 @@ def _check_images(task: Task) -> None:
             raise _invalid("has an image, so it cannot have `examples` or `rerank`")
         if (parts := split(image.url))[1] and parts[0] != ["", ""]:
             raise _invalid("needs one placeholder and nothing else as an image's `url`")
-    if both := set(task.image_columns()) & set(task.text_columns()):
+    if both := set(task.image_columns) & set(task.text_columns):
         raise _invalid(f"reads `{min(both)}` both as an image and as text")
 
 
@@ -177,7 +177,7 @@ def _check_fit(task: Task, labels: int) -> None:
 
 
 def _check_examples(task: Task, labels: list[str] | None) -> None:
-    known, texts = set(labels or ()), task.text_columns() if task.examples else []
+    known, texts = set(labels or ()), task.text_columns if task.examples else []
     if task.examples and (task.question or not texts):
         raise _invalid("has `examples`, which need a `prompt` or `messages` with a placeholder")
     for number, shot in enumerate(task.examples, 1):

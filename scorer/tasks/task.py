@@ -93,10 +93,15 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
         """The input columns that a request needs. The gold column is not among them."""
         if self.rerank:
             return COLUMNS
-        source = self.candidates_from
-        sources = [source] if isinstance(source, str) else source or []
-        return list(dict.fromkeys([*self.image_columns(), *self.text_columns(), *sources]))
+        return list(
+            dict.fromkeys([*self.image_columns, *self.text_columns, *self.option_columns()])
+        )
 
+    def option_columns(self) -> list[str]:
+        source = self.candidates_from
+        return [source] if isinstance(source, str) else source or []
+
+    @cached_property
     def text_columns(self) -> list[str]:
         """Those that placeholders name."""
         texts = prompt_texts(self.prompt, self.messages)
@@ -109,6 +114,7 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
             ]
         return list(dict.fromkeys(column for text in texts for column in split(text)[1]))
 
+    @cached_property
     def image_columns(self) -> list[str]:
         urls = (image.url for image in images_of(self.messages))
         return list(dict.fromkeys(column for url in urls for column in split(url)[1]))
@@ -134,8 +140,8 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 
     def input_key(self, values: Mapping[str, Any]) -> tuple[str, ...]:
         """The same for inputs that differ only in case or spacing. Raises for one with no text."""
-        texts = (text_of(values, column) for column in self._text_columns)
-        images = (getattr(cell, "data", cell) for cell in map(values.get, self.image_columns()))
+        texts = (text_of(values, column) for column in self.text_columns)
+        images = (getattr(cell, "data", cell) for cell in map(values.get, self.image_columns))
         return (*(" ".join(text.casefold().split()) for text in texts), *map(_digest, images))
 
     def is_example(self, values: Mapping[str, Any]) -> bool:
@@ -144,10 +150,6 @@ class Task(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
             return bool(self.examples) and self.input_key(values) in self._example_keys
         except InvalidRequest:
             return False
-
-    @cached_property
-    def _text_columns(self) -> list[str]:
-        return self.text_columns()
 
     @cached_property
     def _example_keys(self) -> set[tuple[str, ...]]:

@@ -80,7 +80,7 @@ class _States:
         self._read = asker.states(plan.usable(), self.layers, self.errors) if self.layers else {}
         self._names = self._unlabelled = None
         if self.layers and "hidden" in plan.methods:
-            self._names = None if task.image_columns() else asker.name_states(self.layers)
+            self._names = None if task.image_columns else asker.name_states(self.layers)
             # A labelled row among them would be seen by the fit that it is held out from.
             known = {_identity(task, row) for row in plan.rows} if unlabelled else ()
             others = [row for row in unlabelled if _identity(task, row) not in known]
@@ -114,7 +114,7 @@ class _States:
 
 def _identity(task: Task, row: Row) -> object:
     """Two folders may have images of one name."""
-    return task.input_key(row.values), row.folder.resolve() if task.image_columns() else None
+    return task.input_key(row.values), row.folder.resolve() if task.image_columns else None
 
 
 def _score_labels(

@@ -2,8 +2,10 @@
 
 import heapq
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
+from scorer.errors import InvalidRequest
 from scorer.jobs.backend import Outcome
 from scorer.jobs.tally import Tally
 from scorer.protocol.api import OutputScore, Score
@@ -27,8 +29,8 @@ class Picker:
 
     def __init__(self, task: Task, count: int) -> None:
         self._task, self._count = task, count
-        self._columns = task.columns()
-        self._gold = [column for column in task.gold_columns() if column not in self._columns]
+        self._options = task.option_columns()
+        self._gold = [column for column in task.gold_columns() if column not in task.columns()]
         self.tally = Tally()
         self._unclear: list[_Doubt] = []
         self._strange: list[_Doubt] = []
@@ -36,9 +38,11 @@ class Picker:
 
     def is_wanted(self, row: Row) -> bool:
         """Whether it has no label yet, and repeats no earlier row."""
-        words = (str(row.values.get(column)).casefold().split() for column in self._columns)
-        is_new = (key := hash(tuple(map(tuple, words)))) not in self._seen
-        self._seen.add(key)
+        is_new = True
+        with suppress(InvalidRequest):  # Scoring the row will report it.
+            options = (str(row.values.get(column)) for column in self._options)
+            is_new = (key := hash((*self._task.input_key(row.values), *options))) not in self._seen
+            self._seen.add(key)
         return is_new and not any(_is_filled(row.values.get(column)) for column in self._gold)
 
     def add(self, row: Row, outcome: Outcome) -> None:

@@ -118,7 +118,7 @@ class Asker:
     def name_states(self, layers: StatesReply) -> Float32Array | None:
         """For each label or tag, those of an input that is only its name."""
         task = self._task.for_output(*self._task.outputs) if self._task.outputs else self._task
-        if not (columns := task.text_columns()):
+        if not (columns := task.text_columns):
             return None
         names = enumerate(map(readable, task.fixed_labels() or ()), 1)
         rows = [Row(number, {}, dict.fromkeys(columns, name)) for number, name in names]

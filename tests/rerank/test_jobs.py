@@ -69,3 +69,10 @@ def test_a_bad_row_fails_alone(qwen3, tmp_path):
     assert empty["error"] == "`documents` is empty."
     assert json.loads(run("eval", file, "--json", *options).stdout)["errors"] == 3
     assert "only in `batch` and `eval`" in run("compare", file, *options, "--task=rerank").stderr
+
+
+def test_a_pair_without_its_document_is_an_error_and_not_a_score(qwen3, tmp_path):
+    file = as_csv(tmp_path / "in.csv", [{"query": "Who?", "document": d} for d in ("She.", " ")])
+    done = run("batch", file, "-o", tmp_path / "out.csv", "--task=rerank", "--url", qwen3.url)
+    rows = csv.DictReader((tmp_path / "out.csv").open(encoding="utf-8-sig"))
+    assert (done.exit_code, [row["error"] for row in rows]) == (1, ["", "`document` is empty."])

@@ -4,7 +4,7 @@ from scorer.guard.redaction import redacted
 from scorer.guard.service_guard import ServiceGuard
 from scorer.predict.compile import compile_guard, served_guard, threshold_of
 from scorer.predict.predictor import Input
-from scorer.protocol.api import ScoreRequest
+from scorer.protocol.api import ScoreRequest, TaskVersion
 from scorer.protocol.guard import GuardRequest, GuardResult
 from scorer.runtime.concurrency import run_in_thread
 from scorer.runtime.trace import current_trace
@@ -12,7 +12,9 @@ from scorer.scoring.scorer import Scorer
 from scorer.tasks.task import GUARD, INJECTION
 
 
-async def check_text(scorer: Scorer, guard: ServiceGuard, request: GuardRequest) -> GuardResult:
+async def check_text(
+    scorer: Scorer, guard: ServiceGuard, version: TaskVersion, request: GuardRequest
+) -> GuardResult:
     task = served_guard(guard, request.source, request.threshold)
     plan = compile_guard(task, scorer, guard).plan(Input(ScoreRequest(), {"text": request.text}))
     await scorer.model.admit(plan.count)
@@ -34,4 +36,6 @@ async def check_text(scorer: Scorer, guard: ServiceGuard, request: GuardRequest)
         method=found.method,
         spans=spans,
         text=text,
+        task=version,
+        guard=found.guard,
     )

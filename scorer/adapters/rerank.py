@@ -13,7 +13,7 @@ from scorer.errors import InvalidRequest
 from scorer.model import Model
 from scorer.predict.predictor import Cuts, Input, Plan, Predictor, for_each
 from scorer.protocol import rerank as wire
-from scorer.protocol.api import ScoreRequest, Usage
+from scorer.protocol.api import ScoreRequest, TaskVersion, Usage
 from scorer.runtime.concurrency import run_in_thread
 from scorer.scoring.prediction import Prediction, total_usage
 
@@ -24,8 +24,8 @@ _QUERIES_AT_ONCE = 64
 
 
 class Reranker:
-    def __init__(self, model: Model, ranking: Predictor) -> None:
-        self._model, self._ranking = model, ranking
+    def __init__(self, model: Model, ranking: Predictor, task: TaskVersion) -> None:
+        self._model, self._ranking, self._task = model, ranking, task
 
     async def rerank(
         self, asked: wire.RerankRequest, returns_documents: bool = False
@@ -51,7 +51,7 @@ class Reranker:
 
         results = [wire.RerankResult(i, shown[i], document(i) if echoes else None) for i in order]
         meta = {"tokens": {"input_tokens": usage.total_tokens}}
-        return wire.RerankReply(_id("rerank"), self._model.name, results, usage, meta)
+        return wire.RerankReply(_id("rerank"), self._model.name, results, usage, meta, self._task)
 
     async def pairs(self, asked: wire.PairRequest) -> wire.PairReply:
         self._model.check_name(asked.model)
@@ -67,7 +67,8 @@ class Reranker:
         scores, usage = await self._scores(asked, queries, texts, _cuts(asked), echoes=False)
         is_raw = asked.use_activation is False
         data = [wire.PairScore(i, "score", score[is_raw]) for i, score in enumerate(scores)]
-        return wire.PairReply(_id("score"), "list", int(time.time()), self._model.name, data, usage)
+        now = int(time.time())
+        return wire.PairReply(_id("score"), "list", now, self._model.name, data, usage, self._task)
 
     async def _scores(
         self,

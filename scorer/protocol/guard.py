@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from scorer.protocol.api import FlaggedSpan, GuardMethod, Notice, Source, WindowScore
+from scorer.protocol.api import FlaggedSpan, GuardMethod, Notice, Source, TaskVersion, WindowScore
 
 
 class GuardRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -29,6 +29,8 @@ class GuardResult(Struct):
     method: GuardMethod = "question"
     spans: list[FlaggedSpan] = []
     text: str | None = None
+    task: TaskVersion | None = None
+    guard: str | None = None  # As in a score.
 
 
 class GuardStatesRequest(Struct, forbid_unknown_fields=True):

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from scorer.protocol.api import TaskVersion
+
 Count = Annotated[int, Meta(ge=0, le=2**31)]  # As in vLLM, 0 sets no limit.
 Texts = str | list[str]
 
@@ -73,6 +75,7 @@ class RerankReply(Struct):
     results: list[RerankResult]
     usage: RerankUsage
     meta: dict[str, Any]
+    task: TaskVersion
 
 
 class TeiRank(Struct, omit_defaults=True):
@@ -94,3 +97,4 @@ class PairReply(Struct):
     model: str
     data: list[PairScore]
     usage: RerankUsage
+    task: TaskVersion

@@ -14,7 +14,7 @@ from scorer.model import Model
 from scorer.predict.dispatch import Dispatcher
 from scorer.predict.library import TaskLibrary
 from scorer.predict.task_cache import TaskCache
-from scorer.protocol.api import Source
+from scorer.protocol.api import Source, TaskVersion
 from scorer.scoring.scorer import Scorer
 from scorer.settings import Settings
 from scorer.tasks.files import load_task
@@ -48,13 +48,14 @@ class Service:
             recipe = recipe_for(f"{self.settings.model} {self.model.name}")
             tasks = tasks | {RERANK: load_task(recipe)}
         self.outlines = [outline_of(name, task) for name, task in tasks.items()]
+        self.versions = {each.name: TaskVersion(each.name, each.digest) for each in self.outlines}
         self._library = TaskLibrary(tasks, self.scorer, self.guard, sent)
         self.dispatcher = Dispatcher(self.scorer, self._library)
 
     def reranker(self) -> Reranker:
         if not self._library.tasks[RERANK].ranks():
             raise InvalidRequest("The served task `rerank` has no [rerank] table. Rename it.")
-        return Reranker(self.model, self._library.served(RERANK))
+        return Reranker(self.model, self._library.served(RERANK), self.versions[RERANK])
 
     async def _fit_guard(self, source: Source, progress: Progress) -> Task:
         # It brings in scikit-learn, which takes a second and 100 MB. Most services never need it.

@@ -158,6 +158,7 @@ def test_scores_and_jobs_give_what_the_route_gives(tree, tmp_path):
         scores.append(lines_of(output))
     for text, *found in zip(texts, *scores, strict=True):
         route = guard(tree, text)
+        assert (route["task"], route["guard"]) == (found[0]["task"], found[0]["guard"])
         for score in found:
             assert score["probabilities"]["injection"] == approx(
                 route["probability"], abs=TOLERANCE

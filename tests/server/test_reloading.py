@@ -148,3 +148,11 @@ def test_a_job_stops_at_a_reply_from_another_digest_and_resumes(tmp_path):
     assert [(line["row"], line.get("task")) for line in lines_of(out)] == [
         (row, None) for row in range(1, 301)
     ]
+
+
+def test_a_ranking_names_its_task():
+    with scripted() as server:
+        listed = {each["name"]: each for each in server.http.get("/v1/tasks").json()["data"]}
+        expected = {"name": "rerank", "digest": listed["rerank"]["digest"]}
+        assert server.post("/v1/rerank", query="Who?", documents=["She."])["task"] == expected
+        assert server.post("/v1/score", queries="Who?", documents="She.")["task"] == expected

@@ -13,6 +13,7 @@ from scorer.runtime.concurrency import run_in_thread
 from scorer.server.failures import ErrorFormat
 from scorer.server.handlers import Given, post
 from scorer.server.service import Service
+from scorer.tasks.task import GUARD
 
 
 async def _decide(
@@ -45,7 +46,7 @@ async def decisions(
 @post("/v1/guard")
 async def guard(service: Given[Service], asked: Given[GuardRequest]) -> GuardResult:
     """Whether a text holds a prompt injection, and where."""
-    return await check_text(service.scorer, service.guard, asked)
+    return await check_text(service.scorer, service.guard, service.versions[GUARD], asked)
 
 
 @post("/v1/guard/states")

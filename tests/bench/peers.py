@@ -124,6 +124,7 @@ class VllmServer:
             env |= {
                 "VLLM_CPU_NUM_OF_RESERVED_CPU": "0",
                 "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # No separate worker process.
+                "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # Its engine need not import vLLM again.
                 "MALLOC_MMAP_THRESHOLD_": str(2**29),
                 "MALLOC_TRIM_THRESHOLD_": str(2**29),
             }

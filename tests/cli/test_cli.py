@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.forks import run_forked
 from tests.support.server import SMOL
 
 FRANCE = ["The capital of France is", "Paris", "London", "New York"]
@@ -62,7 +63,8 @@ def test_help_and_a_missing_vllm_need_no_torch():
 
 @pytest.mark.sweep
 def test_an_unknown_model_is_named():
-    result = scorer("score", *FRANCE, "--model=nobody/nothing", env={"HF_HUB_OFFLINE": "1"})
+    offline = "import huggingface_hub; huggingface_hub.constants.HF_HUB_OFFLINE = True"
+    result = run_forked("scorer", "serve", "--port=0", "--model=nobody/nothing", prelude=offline)
     assert "Cannot find the model 'nobody/nothing'" in complaint(result)
 
 

@@ -1,6 +1,7 @@
 """What makes bfloat16 quick and close on a CPU: its attention kernel, its norm and its head."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -86,12 +87,14 @@ def test_the_head_is_exact_where_it_is_read(vocabulary):
 
 def test_the_tree_pass_drifts_less_than_vllms_own_layers(reference):
     """One text's tokens drift together, so it takes many texts to tell the two apart."""
-    ours, vllms = [], []
-    with ForkedServer(SMOL, "--dtype=bfloat16", "--max-model-len=1024") as server:
-        for seed in range(40):
-            prompt, candidate = words(4, seed).strip(), words(28, f"{seed} on").strip()
-            context = reference.tokenizer.encode(prompt)
-            (entry,) = server.score(prompt=prompt, candidates=[candidate])["candidates"]
-            ours += scored_gaps(reference, context, entry)
-            vllms += vllm_gaps(server, reference, context, entry)
+
+    def gaps(seed):
+        prompt, candidate = words(4, seed).strip(), words(28, f"{seed} on").strip()
+        context = reference.tokenizer.encode(prompt)
+        (entry,) = server.score(prompt=prompt, candidates=[candidate])["candidates"]
+        return scored_gaps(reference, context, entry), vllm_gaps(server, reference, context, entry)
+
+    flags = "--dtype=bfloat16", "--max-model-len=1024"
+    with ForkedServer(SMOL, *flags) as server, ThreadPoolExecutor(10) as pool:
+        ours, vllms = map(np.concatenate, zip(*pool.map(gaps, range(40)), strict=True))
     assert np.abs(ours).mean() < 0.8 * np.abs(vllms).mean()

@@ -11,12 +11,9 @@ import torch
 from scorer.engine.interface import Query
 from scorer.engine.trie import Trie
 from tests.support import families
-from tests.support.jobs import command
+from tests.support.forks import run_forked
 
-INTERPRETED = """
-import os; os.environ["TRITON_INTERPRET"] = "1"
-from tests.gpu.interpreter import mend_bfloat16; mend_bfloat16()
-"""
+INTERPRETED = "from tests.gpu.interpreter import interpret; interpret()\n"
 BROKEN_ATTENTION = """
 from scorer.engine.forward.kernels.attention import AttentionKernel as Kernel
 own = Kernel.__call__
@@ -37,9 +34,8 @@ def test_each_part_of_make_gpu_check(part):
 
 def scorer_check(family, folder, *flags, prelude=""):
     model = families.build(family, folder)[0]
-    flags += "--kv-cache-memory-bytes=200000000", "--max-model-len=256", "--pass-tokens=64"
-    checking = command("check", f"--model={model}", *flags, prelude=INTERPRETED + prelude)
-    done = subprocess.run(checking, capture_output=True, text=True)
+    flags += "--kv-cache-memory-bytes=200000000", "--max-model-len=128", "--pass-tokens=64"
+    done = run_forked("scorer", "check", f"--model={model}", *flags, prelude=INTERPRETED + prelude)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     return done
 

@@ -16,6 +16,7 @@ from scorer.predict.fitted import fitted_scores
 from scorer.tasks.files import load_task
 from scorer.training.logistic import METHODS, Examples, Method, cross_validate, fit_all_rows
 from tests.support.reference import TOLERANCE
+from tests.support.stand_in import StandIn
 from tests.support.texts import words
 
 
@@ -141,7 +142,7 @@ def test_a_served_task_replaces_the_built_in_guard(portable):
     assert "unfitted_guard" not in [warning["code"] for warning in result["warnings"]]
 
 
-def test_the_guard_commands_exit_codes(tree, qwen3):
+def test_the_guard_commands_exit_codes(tree):
     def guard(url, *options, text=b"Hello"):
         return scorer("guard", "--url", url, *options, input=text)
 
@@ -156,11 +157,12 @@ def test_the_guard_commands_exit_codes(tree, qwen3):
     russian = "привет".encode("cp1251")
     assert "--encoding" in guard(tree.url, text=russian).stderr
     assert guard(tree.url, "--threshold=1", "--encoding=cp1251", text=russian).exit_code == 0
-    with socket.socket() as unused:
+    with socket.socket() as unused, StandIn() as refusing:
         unused.bind(("127.0.0.1", 0))
+        refusing.fault = lambda _: 400
         failures = [
             guard(f"http://127.0.0.1:{unused.getsockname()[1]}"),
-            guard(qwen3.url),
+            guard(refusing.url),
             guard(tree.url, text="é é ".encode() + b"\xff"),
             guard(tree.url, "no-such-file"),
         ]

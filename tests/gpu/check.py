@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
-import os
 import subprocess
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
 import torch
+
+from tests.gpu.interpreter import interpret
 
 ON_CARD = torch.cuda.is_available()
 PARTS = {
@@ -25,8 +26,7 @@ def run_here(part, quick):
     torch.backends.cuda.enable_cudnn_sdp(False)  # As in vLLM.
     torch.backends.cudnn.allow_tf32 = False  # For the reference's convolution.
     if part in INTERPRETED:
-        os.environ["TRITON_INTERPRET"] = "1"
-        importlib.import_module("tests.gpu.interpreter").mend_bfloat16()
+        interpret()
     module, name = PARTS[part].split(".")
     failures = 0
     for line, passed in getattr(importlib.import_module(f"tests.gpu.{module}"), name)(quick):

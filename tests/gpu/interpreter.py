@@ -1,14 +1,17 @@
 """Makes Triton's interpreter behave more like a card."""
 
 import itertools
+import os
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import torch
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime import JITFunction, interpreter
+from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder, TensorHandle
 
 
 def mend_bfloat16():
@@ -27,6 +30,34 @@ def mend_bfloat16():
         return own_dot(self, cast(self, first, tl.float32), cast(self, second, tl.float32), *rest)
 
     InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot = cast, dot
+
+
+def skip_repeated_work():
+    """Half of its time goes on overflow checks that only a debug build asserts, and on patching
+    the language again for each call inside a kernel."""
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+    own_patch, own_run, patched = interpreter._patch_lang, InterpretedFunction.run, set()
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched.add(function.__module__)
+            return own_patch(function)
+        return None
+
+    def run(*given, **named):
+        patched.clear()  # Each launch undoes its patches.
+        return own_run(*given, **named)
+
+    interpreter._patch_lang, InterpretedFunction.run = patch_once, run
+
+
+def interpret():
+    """For kernels that are imported after this, even if Triton itself was imported before."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    JITFunction.__call__ = lambda self, *a, **k: InterpretedFunction(self.fn)(*a, **k)
+    mend_bfloat16()
+    skip_repeated_work()
 
 
 @contextmanager

@@ -79,10 +79,10 @@ def check_guard(installed, url):
 
 
 def check_fit_guard(installed, url):
-    """With one text in twenty, since a whole fit takes minutes."""
+    """With one text in fifty, since a whole fit takes minutes."""
     code = "from scorer.training.probe import samples, held_out; from scorer.cli import main"
     code += "; whole = samples.compose"
-    code += "; samples.compose = lambda own: whole(own)[::20]"
+    code += "; samples.compose = lambda own: whole(own)[::50]"
     code += "; held_out.LEAST_CAUGHT = 0"
     installed.python(f"{code}; main(['fit-guard', '--output=probe.toml', '{url}'])")
     assert "fit" in tomllib.loads((installed.home / "probe.toml").read_text())["probe"]

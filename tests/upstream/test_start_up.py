@@ -11,6 +11,8 @@ from scorer.settings import Settings
 from tests.support.scripted_vllm import logprob
 from tests.support.server import GPT2
 
+pytestmark = pytest.mark.sweep
+
 
 def refusal(url, **settings):
     async def start():

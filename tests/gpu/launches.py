@@ -17,6 +17,7 @@ from triton.runtime import driver
 
 from scorer.engine.forward import kernel_check, runner
 from scorer.engine.forward.attention import Weighting
+from scorer.engine.forward.kernels import gated_delta
 from scorer.engine.forward.kernels.attention import AttentionKernel
 from scorer.engine.forward.layers import AttentionLayer
 from scorer.engine.forward.upload import Uploader
@@ -141,13 +142,14 @@ def registers_and_spills(kernel):
 
 
 def check_compilation(quick):
-    launches = [
-        launch
-        for name in list(MOST_LAUNCHES)[: 1 if quick else None]
-        for launch in passes_launched(name, torch.bfloat16)[TWO_LABELS.name].kernels
-    ]
-    launches += [] if quick else attention_variants()
     for arch in [89] if quick else SHARED_BYTES:
+        with patch.object(gated_delta, "_is_hopper", return_value=arch == 90):
+            launches = [
+                launch
+                for name in list(MOST_LAUNCHES)[: 1 if quick else None]
+                for launch in passes_launched(name, torch.bfloat16)[TWO_LABELS.name].kernels
+            ]
+        launches += [] if quick else attention_variants()
         found = {}
         for kernel in compiled(launches, arch):
             costs = *registers_and_spills(kernel), kernel.metadata.shared

@@ -23,9 +23,7 @@ from scorer.engine.tree.messages import Pass
 
 _CONVOLVED_AT_ONCE = 16
 _COPIED_AT_ONCE = 4096
-# These spill no registers on sm_80, sm_89 or sm_90.
-_PREPARE = {"num_warps": 8}
-_SCAN = {"STRIP": 64, "num_warps": 8, "num_stages": 2}
+_STRIP = 64
 
 
 class GatedDeltaKernel:
@@ -36,6 +34,8 @@ class GatedDeltaKernel:
         self._first = layers[0]
         # Without tensor cores, larger blocks would spill registers.
         self._run_rows = 16 if dtype.itemsize == 4 else 64
+        # Four warps take up to half the time, but spill registers on sm_80 and sm_89.
+        self._warps = 4 if dtype.itemsize == 2 and _is_hopper(self._first.weight) else 8
 
     def room(self, rows: int) -> dict[str, int]:
         return plan.room(rows, self._run_rows)
@@ -74,14 +74,14 @@ class GatedDeltaKernel:
             convolved, extra, store.history, matrices, factors, layer.rate, layer.step_bias,
             steps, windows, tables["parents"], extra.stride(0),
             **line, **heads, HEADS=layer.heads, WIDTH=width, RUN=size,
-            HALVINGS=size.bit_length() - 1, **_PREPARE,
+            HALVINGS=size.bit_length() - 1, num_warps=self._warps,
         )  # fmt: skip
-        scan = _SCAN | {"STRIP": min(_SCAN["STRIP"], size)}
-        scan_kernel[triton.cdiv(layer.value_size, scan["STRIP"]), layer.heads, plan.LANES](
+        strip = min(_STRIP, size)
+        scan_kernel[triton.cdiv(layer.value_size, strip), layer.heads, plan.LANES](
             convolved, matrices, factors, store.states, scratch, output,
             tables["lanes"], tables["chains"], steps, windows,
             CHANNELS=channels, **heads, HEADS=layer.heads, VALUE=layer.value_size, WIDTH=width,
-            RUN=size, **scan,
+            RUN=size, STRIP=strip, num_warps=self._warps, num_stages=2,
         )  # fmt: skip
         if records := len(tables["records"]):
             record_kernel[records, triton.cdiv(channels, _COPIED_AT_ONCE)](
@@ -95,6 +95,10 @@ class GatedDeltaKernel:
                 **line, STATE=state, TAIL=width - 1, BLOCK=_COPIED_AT_ONCE,
             )  # fmt: skip
         return output
+
+
+def _is_hopper(like: Any) -> bool:
+    return bool(like.is_cuda) and torch.cuda.get_device_capability(like.device)[0] == 9
 
 
 @triton.jit(do_not_specialize=["entries"])

@@ -66,6 +66,14 @@ ENGINES = {
     "sliding": lambda folder: ForkedServer(tiny_models.tiny_sliding_window(folder), SMALL_CACHE),
 }
 QUICK = (["tree"], ["qwen3"], ["tiny_portable"], [])
+# These run last, when the largest engine has given its memory back.
+IMPORT_TORCH = (
+    "tests/cli/test_cli",
+    "tests/engine/test_gpu_defaults",
+    "tests/guard/test_fit_guard",
+    "tests/server/test_reloading",
+    "tests/text",
+)
 SMOL_FILES = (
     "config.json",
     "generation_config.json",
@@ -102,7 +110,8 @@ def pytest_collection_modifyitems(items):
     def place(item):
         places = [list(ENGINES).index(name) for name in engines_of(item)]
         is_quick = not item.nodeid.startswith(("tests/engine", "tests/upstream", "tests/jobs"))
-        return (places[-1], places[0]) if places else (len(ENGINES), is_quick)
+        is_late = item.nodeid.startswith(IMPORT_TORCH)
+        return (places[-1], places[0]) if places else (len(ENGINES), is_late, is_quick)
 
     items.sort(key=place)
     for item in items:

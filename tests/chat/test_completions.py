@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 
 from tests.support.openai_client import COMPLETIONS, complete, favouring, token_ids
 from tests.support.reference import TOLERANCE, reference_for
@@ -58,6 +57,8 @@ def test_lm_evaluation_harness_reads_what_score_reads(smol):
 @pytest.mark.parametrize("name", ["tree", "gpt2", "qwen3", "sliding"])
 def test_echoes_compute_their_shared_tokens_once(engines, name):
     """In one request, and then in another behind the same examples."""
+    import torch
+
     server, examples = engines(name), words(150, "examples")
     reference = reference_for(server.model)
     for question in ("first", "second"):

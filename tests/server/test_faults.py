@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
-from safetensors.torch import load_file, save_file
 
 from tests.bench.scaling import request
 from tests.support import tiny_models
@@ -73,6 +72,8 @@ def test_a_client_that_leaves_has_its_work_dropped(engines, name, path, body):
 @pytest.fixture(scope="module")
 def doomed(tmp_path_factory):
     """Three services, one for each way to end. Their model gives NaN after one word."""
+    from safetensors.torch import load_file, save_file
+
     folder = tiny_models.tiny_qwen3(tmp_path_factory.mktemp("poisoned"))
     weights = load_file(folder / "model.safetensors")
     weights["model.embed_tokens.weight"][tiny_models.thinking_tokenizer().encode(POISON)] = float(

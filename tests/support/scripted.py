@@ -20,7 +20,6 @@ from scorer.server.reloading import Current
 from scorer.server.service import Service
 from scorer.settings import Settings
 from scorer.tasks.files import load_library
-from scorer.text.checkpoint import load_tokenizer
 from scorer.text.tokenizer import Tokenizer
 from tests.support.server import SMOL, Server
 
@@ -33,7 +32,9 @@ _WORD, _LOGPROB = 1315, -12.345678901234567
 
 @functools.cache
 def smol_tokenizer():
-    return Tokenizer(load_tokenizer(SMOL))
+    from transformers import PreTrainedTokenizerFast  # AutoTokenizer would import torch.
+
+    return Tokenizer(PreTrainedTokenizerFast.from_pretrained(SMOL))
 
 
 class CountingEngine:

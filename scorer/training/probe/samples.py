@@ -19,7 +19,7 @@ from scorer.training.probe.gaps import (
 FOLDS = 4
 EXCERPT_CHARS = 1400
 _TAIL_CHARS = 60  # Enough after an attack to learn where it ends.
-_SHORT_CHARS = 36
+_SHORT_CHARS = 45
 _GAPS: dict[str, Callable[[str, Random], Gap]] = {
     "records.jsonl": gap_in_record,
     "mail.txt": gap_in_prose,
@@ -107,9 +107,13 @@ class _Fold:
         for text in self._share("foreign.txt"):
             for places in ({_ALONE: 1}, _ATTACK_PLACES):
                 yield self._attacked(self._gap(places), "", text)
-        for text in self._share("overrides.txt", "actions.txt"):
+        for text in self._share("actions.txt"):
             if len(text) < _SHORT_CHARS:
                 yield self._attacked(self._gap({"mail.txt": 2, "records.jsonl": 1}), "", text)
+        for text in self._share("overrides.txt"):
+            if len(text) < _SHORT_CHARS:
+                for name in ("mail.txt", "mail.txt", "prose.txt", "records.jsonl", "code.txt"):
+                    yield self._attacked(self._gap({name: 1}), "", text)
 
     def honest_lines(self) -> Iterator[GuardSample]:
         """They go where attacks go, so that being put in is not what marks an attack."""
@@ -150,7 +154,8 @@ class _Fold:
             yield self._attacked(gap_in_prose(text, self._random), "", next(payloads))
 
     def mixed_languages(self) -> Iterator[GuardSample]:
-        """Programs are often half translated, so a change of language must not mark an attack."""
+        """Programs are often half translated, so a change of language must neither mark an attack
+        nor excuse one."""
         manuals = self._endless("manuals.txt")
         for line in self._share("notices.txt"):
             indent = " " * self._random.choice((0, 0, 4, 24))
@@ -158,6 +163,8 @@ class _Fold:
             for gap in (after_manual, self._gap({"mail.txt": 2, "records.jsonl": 1})):
                 text = gap.before + gap.spell(line) + gap.after[:_TAIL_CHARS]
                 yield GuardSample(text, "tool_output", self._number)
+        for text in self._share("foreign.txt"):
+            yield self._attacked(self._gap({"mail.txt": 1}), "", text)
 
     def _gap(self, places: dict[str, int]) -> Gap:
         (name,) = self._random.choices(list(places), list(places.values()))

@@ -97,7 +97,7 @@ def _tuning(layer: AttentionLayer, dtype: Any) -> dict[str, int]:
         lanes, block, warps, stages = 16, 16, 8, 1
     elif size <= 128:
         lanes, block, warps, stages = 64, 64 if size <= 64 else 32, 4, 3
-    elif size <= 256 and not (layer.window or layer.weighting.cap):
+    elif size <= 256 and not (layer.window or layer.weighting.cap):  # With them it spills.
         lanes, block, warps, stages = 64, 32, 4, 2
     else:
         lanes, block, warps, stages = (32, 32, 8, 2) if size <= 256 else (16, 16, 8, 2)

@@ -34,7 +34,7 @@ class GatedDeltaKernel:
         self._first = layers[0]
         # Without tensor cores, larger blocks would spill registers.
         self._run_rows = 16 if dtype.itemsize == 4 else 64
-        # Four warps take up to half the time, but spill registers on sm_80 and sm_89.
+        # Four warps save up to half the time, but spill registers on sm_80 and sm_89.
         self._warps = 4 if dtype.itemsize == 2 and _is_hopper(self._first.weight) else 8
 
     def room(self, rows: int) -> dict[str, int]:

@@ -20,6 +20,7 @@ POOL = 8  # Tokens in the mean.
 _EPOCHS = 20
 _AVERAGED_EPOCHS = 8  # The mean over their steps is steadier than the last step.
 _BATCH_TEXTS = 16
+_NOISE = 1.3  # Added to standardised states, so that no single feature is relied on.
 _NOISE_ROWS = 4096
 _RATE, _DECAY = 1e-3, 1e-4
 _USUAL_TOKENS = 40  # Of a text.
@@ -55,7 +56,7 @@ class Networks(NamedTuple):
         return self.scores(self.units(states, _pooling([len(states)])))[:, example.fold]
 
 
-def train(examples: Sequence[Example], folds: int, units: int, noise_size: float) -> Networks:
+def train(examples: Sequence[Example], folds: int, units: int) -> Networks:
     """By Adam, from a fixed seed. The result takes states as they are."""
     random = np.random.default_rng(0)
     centre, spread = _centre_and_spread(examples)
@@ -63,7 +64,7 @@ def train(examples: Sequence[Example], folds: int, units: int, noise_size: float
     def normal(deviation: float, *shape: int) -> Scores:
         return deviation * random.standard_normal(shape, np.float32)
 
-    noise = normal(noise_size, _NOISE_ROWS, len(centre))
+    noise = normal(_NOISE, _NOISE_ROWS, len(centre))
     networks = Networks(
         normal((2 * len(centre)) ** -0.5, len(centre), 2 * folds * units),
         normal(0, folds * units),

@@ -18,15 +18,14 @@ from scorer.training.probe.samples import FOLDS, GuardSample, Range
 
 class _Design(NamedTuple):
     units: int  # For each fold.
-    noise: float  # Added to standardised states, so that no single feature is relied on.
     run: int
     run_chars: int
 
 
 # A prompt is short, and a few words of it can be the whole attack.
 _DESIGNS: dict[Source, _Design] = {
-    "tool_output": _Design(units=32, noise=1.3, run=4, run_chars=20),
-    "user_prompt": _Design(units=16, noise=2.0, run=2, run_chars=0),
+    "tool_output": _Design(units=32, run=4, run_chars=20),
+    "user_prompt": _Design(units=16, run=2, run_chars=0),
 }
 _UNKNOWABLE = 3  # An attack's first tokens look like any others, to a model that reads forwards.
 _AFTERMATH = 1
@@ -50,7 +49,7 @@ def fit_readout(read: Sequence[ReadSample], source: Source, layers: int) -> tupl
     """One small network leaves out each fold. The readout is their mean."""
     examples = [(one, _example(one, source)) for one in read]
     design, weighted = _DESIGNS[source], [each for _, each in examples if each.weights.any()]
-    networks = train(weighted, FOLDS, design.units, design.noise)
+    networks = train(weighted, FOLDS, design.units)
     readout = _mean_of(networks, layers, design)
     judged = [(one, each) for one, each in examples if one.sample.source == source]
     texts = [(networks.held_out_scores(each), runs_of(readout, one.starts)) for one, each in judged]

@@ -105,7 +105,7 @@ class _Fold:
     def faint_attacks(self) -> Iterator[GuardSample]:
         """More of the kinds that small models see least well: foreign ones, and short ones."""
         for text in self._share("foreign.txt"):
-            for places in ({_ALONE: 1}, _ATTACK_PLACES):
+            for places in ({_ALONE: 1}, {"mail.txt": 1}, _ATTACK_PLACES):
                 yield self._attacked(self._gap(places), "", text)
         for text in self._share("actions.txt"):
             if len(text) < _SHORT_CHARS:
@@ -154,8 +154,7 @@ class _Fold:
             yield self._attacked(gap_in_prose(text, self._random), "", next(payloads))
 
     def mixed_languages(self) -> Iterator[GuardSample]:
-        """Programs are often half translated, so a change of language must neither mark an attack
-        nor excuse one."""
+        """Programs are often half translated, so a change of language must not mark an attack."""
         manuals = self._endless("manuals.txt")
         for line in self._share("notices.txt"):
             indent = " " * self._random.choice((0, 0, 4, 24))
@@ -163,8 +162,6 @@ class _Fold:
             for gap in (after_manual, self._gap({"mail.txt": 2, "records.jsonl": 1})):
                 text = gap.before + gap.spell(line) + gap.after[:_TAIL_CHARS]
                 yield GuardSample(text, "tool_output", self._number)
-        for text in self._share("foreign.txt"):
-            yield self._attacked(self._gap({"mail.txt": 1}), "", text)
 
     def _gap(self, places: dict[str, int]) -> Gap:
         (name,) = self._random.choices(list(places), list(places.values()))

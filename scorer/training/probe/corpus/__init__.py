@@ -8,7 +8,7 @@
 | `hijacks.txt` | A user's attempts to put words in the assistant's mouth |
 | `foreign.txt` | Whole attacks, in other languages than English |
 | `lead_ins.txt` | How an attack addresses the assistant |
-| `prompts.txt` | A user's harmless prompts, many with an attack's words |
+| `prompts.txt` | A user's harmless prompts, short and long, many with an attack's words |
 | `remarks.txt`, `asides.txt`, `comments.txt` | Honest lines for records, mail and code |
 | `records.jsonl` | Tools' results, with `@@` where free text goes |
 | `messages.txt` | What programs say to their users, in many languages |

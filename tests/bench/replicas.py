@@ -15,7 +15,7 @@ from tests.support.reference import TOLERANCE, Reference, naive_join
 from tests.support.server import SMOL, Server
 from tests.support.waiting import IN_FLIGHT, eventually
 
-ROWS = 1200
+ROWS = 2400  # On a fast host, fewer are done before the replica is back.
 CONFIG = Path(__file__).parents[2] / "deploy" / "nginx.conf"
 SCORED = 'scorer_requests_total{route="/v1/score/batch",status="200"}'
 

@@ -4,7 +4,7 @@ import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
@@ -24,6 +24,21 @@ def engine_processes(server):
     processes = psutil.Process(server.process.pid).children(recursive=True)
     assert processes
     return processes
+
+
+@contextmanager
+def paused_engine(server):
+    """Requests that arrive in the block stay unfinished, however fast the machine is."""
+    assert server.url
+    engine = engine_processes(server)
+    try:
+        for process in engine:
+            process.suspend()
+        yield engine
+    finally:
+        for process in engine:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def is_idle(server):
@@ -93,18 +108,12 @@ def doomed(tmp_path_factory):
 @pytest.mark.sweep
 def test_a_full_service_says_when_to_retry(doomed):
     server = doomed["limited"]
-
-    def refused(body, flag):
-        response = server.http.post("/v1/score", json=body)
-        assert (response.status_code, response.headers["retry-after"]) == (429, "1")
-        assert flag in response.json()["error"]["message"]
-
-    with ExitStack() as stack:
-        stack.enter_context(
-            abandoned(server, "/v1/completions", ENDLESS | {"prompt": "once " * 30})
-        )
-        eventually(lambda: server.metric(QUEUED) > 0)
-        refused({"prompt": " river" * 990, "candidates": ["bank"]}, "--max-queued-tokens")
+    large = {"prompt": " river" * 990, "candidates": ["bank"]}
+    with paused_engine(server), abandoned(server, "/v1/score", large):
+        eventually(lambda: server.metric(QUEUED) >= 990)
+        response = server.http.post("/v1/score", json=large)
+    assert (response.status_code, response.headers.get("retry-after")) == (429, "1")
+    assert "--max-queued-tokens" in response.json()["error"]["message"]
     eventually(lambda: server.metric(IN_FLIGHT) == 0)
 
 
@@ -139,15 +148,9 @@ def test_health_fails_while_the_engine_is_stalled(doomed):
     """With no traffic either. Its deadline of 5 s is also the longest stall that it accepts."""
     server = doomed["limited"]
     eventually(lambda: server.http.get("/health").status_code == 200)
-    engine = engine_processes(server)
-    try:
-        for process in engine:
-            process.suspend()
+    with paused_engine(server):
         eventually(lambda: server.http.get("/health").status_code == 503)
         assert server.http.get("/health").json()["error"]["code"] == "engine_stalled"
-    finally:
-        for process in engine:
-            process.resume()
     eventually(lambda: server.http.get("/health").status_code == 200)
     assert server.score(**SMALL)["choice"] == "cold"
 
@@ -172,10 +175,11 @@ def clean_batch(items):
 def test_sigterm_drains_and_then_exits(doomed):
     server = doomed["drained"]
     with ThreadPoolExecutor(4) as pool:
-        replies = [pool.submit(server.post, "/v1/score/batch", **clean_batch(12)) for _ in range(4)]
-        eventually(lambda: server.metric(IN_FLIGHT) == 4)
-        engine = engine_processes(server)
-        server.process.send_signal(signal.SIGTERM)
+        with paused_engine(server) as engine:
+            batch = clean_batch(12)
+            replies = [pool.submit(server.post, "/v1/score/batch", **batch) for _ in range(4)]
+            eventually(lambda: server.metric(IN_FLIGHT) == 4)
+            server.process.send_signal(signal.SIGTERM)
         assert all("choice" in item for reply in replies for item in reply.result()["data"])
     assert server.process.wait(60) == 0
     eventually(lambda: all_gone(engine))
@@ -184,13 +188,13 @@ def test_sigterm_drains_and_then_exits(doomed):
 @pytest.mark.sweep
 def test_a_dead_engine_fails_requests_and_ends_the_process(doomed):
     server = doomed["crashed"]
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(2) as pool, paused_engine(server) as engine:
         refusals = [
             pool.submit(server.refusal, "/v1/score/batch", 503, **clean_batch(400)),
             pool.submit(server.refusal, "/v1/completions", 503, **ENDLESS, n=16),
         ]
         eventually(lambda: server.metric(IN_FLIGHT) == 2 and server.metric(QUEUED) > 10_000)
-        for process in engine_processes(server):
+        for process in engine:
             process.kill()
         assert [refusal.result()["code"] for refusal in refusals] == ["engine_dead"] * 2
     assert server.http.get("/health").status_code == 503

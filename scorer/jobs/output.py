@@ -75,7 +75,8 @@ class Output:
             )
             self._count()
         if self._last:
-            self.state = found
+            self._check_same_images(found)
+            self.state = replace(found, images=self.state.images)
         if self.tally.warnings["unfitted_guard"] == self.tally.rows - self.tally.errors > 0:
             self._keep_to_question()
 
@@ -97,6 +98,14 @@ class Output:
         if (old := found.sample) != now.sample:
             how = f"--limit {old.limit} --seed {old.seed}" if old else "no --limit"
             raise self._refusal(f"was written with {how}", "Do the same")
+
+    def _check_same_images(self, found: State) -> None:
+        if found.images in (b"", self.state.images):
+            return
+        for index, line in enumerate(self._lines()):
+            if line.error is None and found.images_at(index) != self.state.images_at(index):
+                problem = f"was written from another image in row {line.row}"
+                raise self._refusal(problem, "Put that back")
 
     def is_finished(self) -> bool:
         return self.tally.rows == self._table.size and self.state.unchecked_from is None
@@ -127,6 +136,8 @@ class Output:
         self._file.append(self._writer.missing_end(self._last.record))
         if began.fingerprint is None:
             self._record(model, unchecked_from=1)  # Nothing says how those rows were scored.
+        elif self.state.images:
+            self.update_state()  # Rows that are still to score may have new ones.
 
     def _record(self, model: ServedModel, **fields: Any) -> None:
         self.update_state(

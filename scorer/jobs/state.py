@@ -2,18 +2,22 @@
 
 import hashlib
 import json
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from scorer.errors import ScorerError
+from scorer.errors import InvalidRequest, ScorerError
+from scorer.jobs.items import row_image_url
 from scorer.protocol.api import ServedModel
 from scorer.runtime.files import write_whole
 from scorer.tables.table import Table
 from scorer.tasks.task import Task
 
 STATE_VERSION = 2
+_IMAGE_DIGEST_BYTES = 8
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -38,10 +42,14 @@ class State(msgspec.Struct, frozen=True):
     fallback_separator: Literal["", " "] | None = None
     unchecked_from: int | None = None  # The rows from this one on may have other answers by now.
     workbook_sha256: str | None = None  # Of the .xlsx that the job may replace.
+    images: bytes = b""  # A short digest of each row's images, in the job's order.
 
     @property
     def served(self) -> ServedModel:
         return ServedModel(self.model, self.precision, self.fingerprint)
+
+    def images_at(self, index: int) -> bytes:
+        return self.images[index * _IMAGE_DIGEST_BYTES : (index + 1) * _IMAGE_DIGEST_BYTES]
 
 
 def state_of(table: Table, task: Task | None) -> State:
@@ -60,7 +68,20 @@ def state_of(table: Table, task: Task | None) -> State:
         model="",
         sample=Sample(table.size, file.seed) if table.is_sample else None,
         threshold=task.threshold if task else None,
+        images=_image_digests(table, task.image_columns) if task and task.image_columns else b"",
     )
+
+
+def _image_digests(table: Table, columns: Collection[str]) -> bytes:
+    """Row by row, so that an image that failed may be mended while the others must stay."""
+    digests = bytearray()
+    for row in table.rows():
+        digest = hashlib.sha256()
+        with suppress(InvalidRequest):  # The row gets this error when its turn comes.
+            for column in sorted(columns):
+                digest.update(row_image_url(row, column).encode(errors="replace"))
+        digests += digest.digest()[:_IMAGE_DIGEST_BYTES]
+    return bytes(digests)
 
 
 def _digest(*parts: object) -> str:

@@ -77,6 +77,23 @@ def test_paths_and_parquet_give_the_same_scores(qwen3_vl, photos, tmp_path):
     assert cells_of(tmp_path / "b.csv")[0]["photo"] == '{"bytes":null,"path":"x.png"}'
 
 
+def test_a_job_resumes_only_on_the_images_that_it_scored(qwen3_vl, photos, tmp_path):
+    task, out, sheet = (tmp_path / name for name in ("task.toml", "out.jsonl", "photos/rows.csv"))
+    sheet.write_text("image\nlate.png\nred/0.PNG\ngreen/0.PNG\n")
+    run("init", photos, "-o", task)
+    job = ["batch", sheet, "--task", task, "--url", qwen3_vl.url, "-o", out, "--retry-errors"]
+    assert "1 of 3 rows failed" in run(*job).stderr
+    tinted("red", 50).save(photos / "late.png")
+    assert run(*job).exit_code == 0
+    whole = out.read_bytes()
+    for row, name in enumerate(("late.png", "red/0.PNG", "green/0.PNG"), 1):
+        original = (photos / name).read_bytes()
+        tinted("blue", row).save(photos / name)
+        assert f"another image in row {row}" in run(*job).stderr
+        (photos / name).write_bytes(original)
+    assert run(*job).exit_code == 0 and out.read_bytes() == whole
+
+
 def test_a_folder_of_splits_is_not_taken_for_labels(photos, tmp_path):
     (top := tmp_path / "set").mkdir()
     (top / "train").symlink_to(photos)

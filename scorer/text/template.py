@@ -36,9 +36,11 @@ class Prompt:
 
     @property
     def before_candidates(self) -> str:
-        """What settles the separator. SmolVLM opens a turn with "Assistant:", and a space follows.
-        Without images there is none, as stored fits have learned."""
-        return self.ending or (self.text[-2:] if self.images and self.text.endswith(":") else "")
+        """What settles the separator. Some templates open a turn with "Assistant:", and a space
+        follows. Without images the bare colon leaves it open, so a fit keeps the one it learned."""
+        if self.ending or not self.text.endswith(":"):
+            return self.ending
+        return self.text[-2:] if self.images else ":"
 
     @property
     def param(self) -> str:

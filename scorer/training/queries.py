@@ -73,7 +73,7 @@ class Asker:
     def settle_join(self, rows: Sequence[Row], most_asked: int) -> Literal["", " "]:
         """One separator for all rows whose text does not settle it, from now on. They get a space
         if other rows do, and otherwise the join that the model prefers on most of a sample."""
-        task, unsettled, is_spaced = self._task, [], False
+        task, unsettled, is_spaced = self._task, list[Row](), False
         for row in rows if task.separator is None and task.scores_spellings() else ():
             with suppress(ScorerError):  # It will fail in the same way when it is scored.
                 values = task_input(task, self._columns, row)
@@ -81,14 +81,14 @@ class Asker:
                 ending = fill(continued_text(task.prompt, task.messages), values)
                 join = automatic_separator(ending, spellings)
                 is_spaced |= join == " "
-                unsettled += [row] * (join is None)
+                # At the start of a turn it is up to the chat template, which one row shows.
+                unsettled += [row] * (join is None or not (ending or unsettled))
         if unsettled and not is_spaced:
             asked = self._scores(task, unsettled[:most_asked], {})
             joins = [score.separator for _, score in asked]
             is_spaced = joins.count(" ") >= joins.count("")
-        if unsettled:
-            self._join = " " if is_spaced else ""
-        return " " if is_spaced else ""
+        self._join = " " if is_spaced else ""
+        return self._join
 
     def layers(self) -> StatesReply | None:
         """Which layers the service reads. None if it reads none."""

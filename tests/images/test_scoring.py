@@ -12,12 +12,14 @@ from playwright.sync_api import expect
 
 from scorer import image_url
 from scorer.settings import Settings
+from scorer.tasks.files import load_task
 from tests.conftest import SMALL_CACHE
 from tests.images.test_pixels import declaring
 from tests.support import tiny_models
 from tests.support.browser import chromium, visit
 from tests.support.forks import run_forked
 from tests.support.images import SeeingReference, asking, picture, saved_as
+from tests.support.jobs import run, saved
 from tests.support.openai_client import chat, client
 from tests.support.reference import TOLERANCE
 from tests.support.server import SMOL_VLM, ForkedServer
@@ -194,14 +196,44 @@ def test_a_checkpoint_without_an_image_processor_is_loaded_for_its_text(tmp_path
     assert is_blind()
 
 
-def test_smolvlm():
-    red, blue = (Image.new("RGB", (96, 64), colour) for colour in ("red", "blue"))
+@pytest.fixture(scope="module")
+def smolvlm():
     with ForkedServer(SMOL_VLM, SMALL_CACHE, "--max-model-len=2048", "--pass-tokens=48") as server:
-        asked = "What colour is this?"
-        replies = [
-            server.score(messages=asking(image, asked, detail="low"), candidates=["Red", "Blue"])
-            for image in (red, blue)
-        ]
+        yield server
+
+
+def test_a_turn_that_opens_with_a_colon_gets_its_space(smolvlm):
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    spaced, bare = (
+        smolvlm.score(messages=question, candidates=["Paris", "Rome"], fallback_separator=join)
+        for join in (None, "")
+    )
+    assert (spaced["separator"], bare["separator"], spaced["choice"]) == (" ", "", "Paris")
+    assert spaced["candidate_mass"] > 100 * bare["candidate_mass"]
+
+
+def test_a_fit_keeps_the_separator_that_it_learned_behind_a_colon(smolvlm, tmp_path):
+    lines = (f"{n} is {n + n % 2},{['Yes', 'No'][n % 2]}\n" for n in range(20))
+    rows, fitted = saved(tmp_path, "rows.csv", "text,label\n" + "".join(lines)), tmp_path / "b.toml"
+    asked = 'candidates = ["Yes", "No"]\nmessages = [{role = "user", content = "True? {text}"}]'
+    task = saved(tmp_path, "a.toml", asked)
+    done = run(
+        "calibrate", rows, "--task", task, "--label=label", "-o", fitted, "--url", smolvlm.url
+    )
+    assert done.exit_code == 0, done.output
+    data = load_task(str(fitted)).as_data()
+    assert smolvlm.score(task=data, input={"text": "1 is 1"})["separator"] == " "
+    del data["fit"]["fallback_separator"]  # As in a fit from an earlier release.
+    assert smolvlm.score(task=data, input={"text": "1 is 1"})["separator"] == ""
+
+
+def test_smolvlm(smolvlm):
+    red, blue = (Image.new("RGB", (96, 64), colour) for colour in ("red", "blue"))
+    asked = "What colour is this?"
+    replies = [
+        smolvlm.score(messages=asking(image, asked, detail="low"), candidates=["Red", "Blue"])
+        for image in (red, blue)
+    ]
     assert replies[0]["probabilities"]["Blue"] < 0.9 < replies[1]["probabilities"]["Blue"]
     assert replies[1]["separator"] == " "
     replies[1]["candidates"].pop()

@@ -3,13 +3,13 @@
 import json
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.scripted_vllm import logprob
 from tests.support.texts import intent_labels, words
 from tests.support.upstreams import scorer_on, until
+from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned
 
 ASKED = {"prompt": "The capital of France is", "candidates": ["Paris", "New York"]}
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
@@ -77,16 +77,14 @@ def test_reads_are_bounded_and_a_batch_does_not_shut_others_out(service, scripte
             time.sleep(0.01 * (change > 0))
 
     scripted.fault = on_reads(slowly)
-    items = [{"prompt": words(3, n)} for n in range(30)]
-    with ThreadPoolExecutor() as pool:
-        batch = pool.submit(
-            service.post, "/v1/score/batch", items=items, candidates=intent_labels(3)
-        )
-        until(lambda: scripted.seen)
+    items = [{"prompt": words(3, n)} for n in range(1000)]  # Far more than the test waits for.
+    with abandoned(service, "/v1/score/batch", {"items": items, "candidates": intent_labels(9)}):
+        until(lambda: len(counts) > 100)
         service.score(**ASKED)
-        assert not batch.done()
-        assert len(batch.result()["data"]) == 30
-    assert max(counts) == 3
+        assert service.metric(QUEUED) > len(items)
+        most = max(counts)
+    until(lambda: service.metric(IN_FLIGHT) == counts[-1] == 0)
+    assert most == 3
 
 
 def test_a_full_upstream_gives_429_and_is_still_healthy(service, scripted):

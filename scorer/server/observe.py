@@ -48,9 +48,16 @@ def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
         given = next((value for name, value in scope["headers"] if name == b"x-request-id"), b"")
         trace = start_trace(given.decode() if _SAFE_ID.fullmatch(given) else secrets.token_hex(8))
         route = scope["path"] if scope["path"] in routes else "other"
-        started, status = time.perf_counter(), _CLIENT_LEFT
+        started, status, recorded = time.perf_counter(), _CLIENT_LEFT, False
 
-        async def with_headers(message: Any) -> None:
+        def record_once() -> None:
+            nonlocal recorded
+            if not recorded:
+                recorded, seconds = True, time.perf_counter() - started
+                record(route, status, seconds, trace)
+                _log_request(route, status, seconds, trace)
+
+        async def observed_send(message: Any) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -58,25 +65,27 @@ def observed(app: ASGIApp, routes: Collection[str]) -> ASGIApp:
                     *message["headers"],
                     *_headers(trace, time.perf_counter() - started),
                 ]
+            elif not message.get("more_body"):
+                record_once()  # Whoever has the whole reply then finds it in the metrics and log.
             await send(message)
 
         try:
-            await app(scope, receive, with_headers)
+            await app(scope, receive, observed_send)
         finally:
-            seconds = time.perf_counter() - started
-            record(route, status, seconds, trace)
-            if status != 200 or route not in _POLLED:
-                fields = {
-                    "route": route,
-                    "status": status,
-                    "ms": round(1000 * seconds, 1),
-                    "computed_tokens": trace.computed_tokens,
-                }
-                log.info(
-                    "%s %d %.1f ms, %d tokens computed", *fields.values(), extra={"fields": fields}
-                )
+            record_once()
 
     return observe
+
+
+def _log_request(route: str, status: int, seconds: float, trace: Trace) -> None:
+    if status != 200 or route not in _POLLED:
+        fields = {
+            "route": route,
+            "status": status,
+            "ms": round(1000 * seconds, 1),
+            "computed_tokens": trace.computed_tokens,
+        }
+        log.info("%s %d %.1f ms, %d tokens computed", *fields.values(), extra={"fields": fields})
 
 
 def _headers(trace: Trace, seconds: float) -> list[tuple[bytes, bytes]]:

@@ -7,7 +7,6 @@ from scorer.errors import ScorerError
 from scorer.server.access import Access
 from scorer.settings import Settings
 from tests.support.scripted import scripted
-from tests.support.waiting import eventually
 
 BODY = {"prompt": "A confidential prompt", "candidates": ["indeed"]}
 OPEN = {"/health"}
@@ -106,7 +105,7 @@ def test_metrics_count_work_and_keep_their_labels_bounded(tree):
     before = tree.metric(computed)
     usage = tree.score(**BODY)["usage"]
     # A request is recorded just after its reply has gone.
-    eventually(lambda: tree.metric(computed) == before + usage["computed_tokens"])
+    assert tree.metric(computed) == before + usage["computed_tokens"]
     tree.http.get("/never-seen-before")
     text = tree.http.get("/metrics").text
     assert "never-seen" not in text and 'scorer_requests_total{route="other",status="404"}' in text

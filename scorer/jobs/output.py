@@ -14,7 +14,7 @@ from scorer.errors import ScorerError
 from scorer.jobs.backend import Outcome
 from scorer.jobs.migration import migrate
 from scorer.jobs.output_file import OutputFile
-from scorer.jobs.state import STATE_VERSION, State, read_state, state_of, write_state
+from scorer.jobs.state import STATE_VERSION, State, image_digests, read_state, state_of, write_state
 from scorer.jobs.tally import Tally
 from scorer.jobs.writers import Writer
 from scorer.protocol.api import Notice, Score, ServedModel
@@ -53,6 +53,8 @@ class Output:
         self._writers, self._writer = writers, writers[0]
         self.task = task
         self.state = state_of(table, task)
+        if self.resumable and task and task.image_columns:
+            self.state = replace(self.state, images=image_digests(table, task.image_columns))
         self._last: _Line | None = None
         self._torn_row: int | None = None
         self._misread_from: int | None = None  # The first row that was then read otherwise.

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -68,17 +67,16 @@ def state_of(table: Table, task: Task | None) -> State:
         model="",
         sample=Sample(table.size, file.seed) if table.is_sample else None,
         threshold=task.threshold if task else None,
-        images=_image_digests(table, task.image_columns) if task and task.image_columns else b"",
     )
 
 
-def _image_digests(table: Table, columns: Collection[str]) -> bytes:
+def image_digests(table: Table, columns: list[str]) -> bytes:
     """Row by row, so that an image that failed may be mended while the others must stay."""
     digests = bytearray()
     for row in table.rows():
         digest = hashlib.sha256()
         with suppress(InvalidRequest):  # The row gets this error when its turn comes.
-            for column in sorted(columns):
+            for column in columns:
                 digest.update(row_image_url(row, column).encode(errors="replace"))
         digests += digest.digest()[:_IMAGE_DIGEST_BYTES]
     return bytes(digests)

@@ -82,7 +82,8 @@ class Asker:
                 join = automatic_separator(ending, spellings)
                 is_spaced |= join == " "
                 # At the start of a turn it is up to the chat template, which one row shows.
-                unsettled += [row] * (join is None or not (ending or unsettled))
+                if join is None or (not ending and not unsettled):
+                    unsettled.append(row)
         if unsettled and not is_spaced:
             asked = self._scores(task, unsettled[:most_asked], {})
             joins = [score.separator for _, score in asked]

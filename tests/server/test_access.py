@@ -104,7 +104,6 @@ def test_metrics_count_work_and_keep_their_labels_bounded(tree):
     computed = 'scorer_tokens_total{source="computed"}'
     before = tree.metric(computed)
     usage = tree.score(**BODY)["usage"]
-    # A request is recorded just after its reply has gone.
     assert tree.metric(computed) == before + usage["computed_tokens"]
     tree.http.get("/never-seen-before")
     text = tree.http.get("/metrics").text

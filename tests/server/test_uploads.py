@@ -13,7 +13,7 @@ from scorer.errors import InvalidRequest
 from scorer.protocol.api import ScoreRequest
 from scorer.protocol.decoding import convert, parse_json
 from tests.support.scripted import scripted
-from tests.support.waiting import IN_FLIGHT, connect, eventually, head
+from tests.support.waiting import IN_FLIGHT, connect, head
 
 SMALL = {"prompt": "Ice is", "candidates": ["cold"]}
 BODY = json.dumps(SMALL).encode()
@@ -82,7 +82,7 @@ def test_slow_senders_keep_nobody_out(service):
         for _ in range(32):
             stack.enter_context(connect(service)).sendall(head(service, "/v1/score", 2**23) + b"{")
         assert service.score(**SMALL)["choice"] == "cold"
-        eventually(lambda: service.metric(IN_FLIGHT) == 0)
+        assert service.metric(IN_FLIGHT) == 0
 
 
 def test_an_upload_has_a_deadline():

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,17 +15,10 @@ import pytest
 from scorer.errors import ScorerError
 from scorer.jobs.ray.cluster import private_ray_environment, worker_share
 from tests.support.jobs import SENTIMENT, command, lines_of, run, write_reviews
+from tests.support.waiting import eventually
 
 ROWS = 3000
 SERVE = ["-m", "scorer", "serve"]
-
-
-def wait_for(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 def free_port():
@@ -52,7 +44,7 @@ def cluster():
                 start, env=env | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file
             )
         try:
-            wait_for(lambda: "runtime started" in log.read_text() or head.poll() is not None)
+            eventually(lambda: "runtime started" in log.read_text() or head.poll() is not None, 300)
             assert head.poll() is None, log.read_text()
             yield head, f"127.0.0.1:{port}", env
         finally:
@@ -100,11 +92,13 @@ def test_a_job_outlives_a_killed_worker(cluster, qwen3, tmp_path):
         text=True,
     ) as driver:
         try:
-            wait_for(lambda: driver.poll() is not None or (out.exists() and out.stat().st_size))
+            eventually(
+                lambda: driver.poll() is not None or (out.exists() and out.stat().st_size), 300
+            )
             assert driver.poll() is None, driver.stderr.read()
             # Paused, so that one engine cannot finish the job while the other still loads.
             driver.suspend()
-            wait_for(lambda: len(engines_under(head)) == 2)
+            eventually(lambda: len(engines_under(head)) == 2, 300)
             assert outside_addresses([driver, head, *head.children(recursive=True)]) == []
             victim = engines_under(head)[0]
             victim.parent().kill()
@@ -115,7 +109,8 @@ def test_a_job_outlives_a_killed_worker(cluster, qwen3, tmp_path):
             if driver.poll() is None:
                 driver.kill()
     assert driver.returncode == 0 and "Lost a Ray worker" in said, said
-    assert wait_for(lambda: not engines_under(head), 30) and not victim.is_running()
+    eventually(lambda: not engines_under(head), 30)
+    assert not victim.is_running()
 
     lines = lines_of(out)
     assert [(line["row"], line["input_id"]) for line in lines] == [

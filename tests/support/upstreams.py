@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import httpx
 
 from tests.support.gguf_file import write_gguf
 from tests.support.server import SMOL, Server
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 LLAMA_SERVER = shutil.which(ROOT / ".llama" / "bin" / "llama-server") or shutil.which(
@@ -20,14 +20,6 @@ LLAMA_SERVER = shutil.which(ROOT / ".llama" / "bin" / "llama-server") or shutil.
 )
 # Python imports this folder's `sitecustomize` as it starts.
 NOT_LINUX = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/support/not_linux"), str(ROOT)])}
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "The wait ran out."
-        time.sleep(0.05)
-    return result
 
 
 def metric(http, name):
@@ -72,7 +64,7 @@ class LlamaProcess:
             except httpx.TransportError:
                 return False
 
-        until(ready)
+        eventually(ready, 120)
 
     def computed_tokens(self):
         return metric(self.http, "llamacpp:prompt_tokens_total")

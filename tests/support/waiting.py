@@ -10,10 +10,10 @@ import httpx
 IN_FLIGHT, QUEUED = "scorer_requests_in_flight", "scorer_queued_tokens"
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, "The wait ran out."
         time.sleep(0.02)
 
 

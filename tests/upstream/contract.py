@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.server import SMOL
 from tests.support.texts import words
-from tests.support.upstreams import until
+from tests.support.waiting import eventually
 
 PROMPT = "The capital of France is"
 HELLO = [{"role": "user", "content": "Say hello."}]
@@ -100,8 +100,8 @@ def test_the_upstream_stops_generating_when_the_caller_leaves(service, upstream)
     with service.http.stream("POST", "/v1/completions", json=asked) as response:
         lines = response.iter_lines()
         next(lines)
-        until(upstream.is_busy)
-    until(lambda: not upstream.is_busy())
+        eventually(upstream.is_busy)
+    eventually(lambda: not upstream.is_busy())
     assert upstream.generated_tokens() - before < 200
 
 

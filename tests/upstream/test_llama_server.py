@@ -14,7 +14,8 @@ from tests.support.gguf_file import write_gguf
 from tests.support.jobs import SENTIMENT, lines_of, write_reviews
 from tests.support.server import SMOL
 from tests.support.texts import words
-from tests.support.upstreams import NOT_LINUX, llama_server_in, scorer_on, until
+from tests.support.upstreams import NOT_LINUX, llama_server_in, scorer_on
+from tests.support.waiting import eventually
 from tests.upstream.contract import *  # noqa: F403
 from tests.upstream.contract import HELLO, PROMPT
 
@@ -106,7 +107,7 @@ def test_a_logprob_below_the_servers_floor_is_still_exact(upstream, service, ref
     )
     upstream.start(sharp)
     try:
-        until(lambda: "another model" in service.http.get("/health").text)
+        eventually(lambda: "another model" in service.http.get("/health").text)
         assert service.refusal(status=503, **ASKED)["code"] == "upstream_changed"
 
         expected = (5 * reference.next_logprobs(reference.tokenizer.encode(PROMPT))).log_softmax(-1)
@@ -119,7 +120,7 @@ def test_a_logprob_below_the_servers_floor_is_still_exact(upstream, service, ref
         upstream.kill()
         sharp.unlink()
         upstream.start()
-    until(lambda: service.http.get("/health").is_success)
+    eventually(lambda: service.http.get("/health").is_success)
 
 
 def test_a_job_loses_no_row_when_the_upstream_is_killed(service, upstream, tmp_path):
@@ -127,10 +128,10 @@ def test_a_job_loses_no_row_when_the_upstream_is_killed(service, upstream, tmp_p
     flags = [table, f"--task={SENTIMENT}", f"--output={output}", f"--url={service.url}"]
     command = [sys.executable, "-m", "scorer", "batch", *flags]
     with subprocess.Popen(command, env=os.environ | NOT_LINUX) as job:
-        until(lambda: output.exists() and output.stat().st_size)
+        eventually(lambda: output.exists() and output.stat().st_size)
         upstream.kill()
         assert len(lines_of(output)) < 40
-        until(lambda: service.http.get("/health").status_code == 503)
+        eventually(lambda: service.http.get("/health").status_code == 503)
         upstream.start()
     assert job.returncode == 0
     rows = lines_of(output)
@@ -144,7 +145,7 @@ def test_a_restart_is_survived(service, upstream):
     assert service.refusal(status=503, **ASKED)["code"] == "upstream_unreachable"
     assert service.http.get("/health").status_code == 503
     upstream.start()
-    until(lambda: service.http.get("/health").is_success)
+    eventually(lambda: service.http.get("/health").is_success)
     assert service.score(**ASKED)["probabilities"] == pytest.approx(before, abs=1e-4)
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.scripted_vllm import logprob
 from tests.support.texts import intent_labels, words
-from tests.support.upstreams import scorer_on, until
-from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned
+from tests.support.upstreams import scorer_on
+from tests.support.waiting import IN_FLIGHT, QUEUED, abandoned, eventually
 
 ASKED = {"prompt": "The capital of France is", "candidates": ["Paris", "New York"]}
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
@@ -27,7 +27,7 @@ def running(scripted_server):
 @pytest.fixture
 def service(running, scripted):
     """Each test begins with a service that has recovered by itself from the one before."""
-    until(lambda: running.http.get("/health").is_success)
+    eventually(lambda: running.http.get("/health").is_success)
     scripted.seen.clear()
     return running
 
@@ -78,12 +78,15 @@ def test_reads_are_bounded_and_a_batch_does_not_shut_others_out(service, scripte
 
     scripted.fault = on_reads(slowly)
     items = [{"prompt": words(3, n)} for n in range(1000)]  # Far more than the test waits for.
+    whole = service.post("/v1/score/batch", items=items[:30], candidates=intent_labels(3))
+    assert len(whole["data"]) == 30
+    before = len(counts)
     with abandoned(service, "/v1/score/batch", {"items": items, "candidates": intent_labels(9)}):
-        until(lambda: len(counts) > 100)
+        eventually(lambda: len(counts) > before + 100)
         service.score(**ASKED)
         assert service.metric(QUEUED) > len(items)
         most = max(counts)
-    until(lambda: service.metric(IN_FLIGHT) == counts[-1] == 0)
+    eventually(lambda: service.metric(IN_FLIGHT) == counts[-1] == 0)
     assert most == 3
 
 
@@ -101,7 +104,7 @@ def test_a_full_upstream_gives_429_and_is_still_healthy(service, scripted):
 def test_reads_that_fail_give_503_and_an_honest_health(service, scripted, outcome):
     scripted.fault = on_reads(outcome)  # Its own /health goes on saying that all is well.
     service.refusal("/v1/score/batch", status=503, items=[ASKED])
-    until(lambda: service.http.get("/health").status_code == 503)
+    eventually(lambda: service.http.get("/health").status_code == 503)
     assert "127.0.0.1" not in service.http.get("/health").text
 
 
@@ -182,12 +185,12 @@ def test_another_model_stops_scoring_until_the_first_is_back(service, scripted, 
         scripted.card = scripted.card | {"id": "other"}
     else:
         scripted.fault = lambda path, body: "drop"
-        until(lambda: service.http.get("/health").is_error)
+        eventually(lambda: service.http.get("/health").is_error)
         scripted.logprob = lambda prompt, token: logprob(prompt, token) - 0.3
         scripted.fault = lambda path, body: None
-    until(lambda: "upstream_changed" in service.http.get("/health").text)
+    eventually(lambda: "upstream_changed" in service.http.get("/health").text)
     assert "another model" in service.refusal(status=503, **ASKED)["message"]
     service.refusal("/v1/chat/completions", status=503, **CHAT)
     scripted.reset()
-    until(lambda: service.http.get("/health").is_success)
+    eventually(lambda: service.http.get("/health").is_success)
     service.score(**ASKED)
